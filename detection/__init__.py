@@ -1,0 +1,1 @@
+"""Labelled images, the detectors and their metrics. Needs no workspace."""

@@ -1,0 +1,1 @@
+"""The labelled-image record, Parquet shards, dataset formats, budgets and mixes."""

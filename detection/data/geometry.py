@@ -1,0 +1,100 @@
+"""Resize, clip, flip and shift a record's boxes. Layouts and real images share these."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from detection.data.record import Box, Record
+
+MIN_VISIBLE = 0.25
+"""A shifted box keeps its label while this much of it is still in the frame."""
+
+MIRRORED_VIEWS = {
+    "front left": "front right",
+    "front right": "front left",
+    "back left": "back right",
+    "back right": "back left",
+}
+
+
+def _mapped(box: Box, sx: float, sy: float, dx: float = 0.0, dy: float = 0.0) -> Box:
+    """Apply x → sx·x + dx and y → sy·y + dy. A negative `sx` mirrors."""
+    x1, y1, x2, y2 = box.xyxy
+    left, right = sorted((x1 * sx + dx, x2 * sx + dx))
+    corners = box.corners_3d
+    if corners is not None:
+        points = np.reshape(corners, (8, 2)) * (sx, sy) + (dx, dy)
+        # A mirror swaps the object's own left and right.
+        corners = tuple(points[np.arange(8) ^ int(sx < 0)].ravel().tolist())
+    area = box.annotated_area
+    return replace(
+        box,
+        xyxy=(left, y1 * sy + dy, right, y2 * sy + dy),
+        corners_3d=corners,
+        annotated_area=None if area is None else area * abs(sx) * sy,
+    )
+
+
+def clipped(box: Box, width: float, height: float) -> Box:
+    """The part of `box` in the frame; its area is 0 if there is none."""
+    x1, y1, x2, y2 = box.xyxy
+    x1, x2 = (float(min(max(x, 0), width)) for x in (x1, x2))
+    y1, y2 = (float(min(max(y, 0), height)) for y in (y1, y2))
+    return replace(box, xyxy=(x1, y1, x2, y2))
+
+
+def resized(record: Record, size: tuple[int, int]) -> Record:
+    """Stretch to `size` = (width, height)."""
+    sx, sy = size[0] / record.width, size[1] / record.height
+    boxes = tuple(clipped(_mapped(box, sx, sy), *size) for box in record.boxes)
+    return replace(record, width=size[0], height=size[1], boxes=boxes)
+
+
+def flipped(record: Record) -> Record:
+    """Mirror left and right. The view follows: a mirrored `front left` is a `front right`."""
+    boxes = tuple(_mapped(box, -1, 1, record.width) for box in record.boxes)
+    return replace(record, boxes=boxes, view=MIRRORED_VIEWS.get(record.view or "", record.view))
+
+
+def shifted(record: Record, dx: int, dy: int) -> Record:
+    """Move every box by the same pixels, clip it, and drop it if it has mostly left the frame."""
+    kept = []
+    for box in record.boxes:
+        moved = clipped(_mapped(box, 1, 1, dx, dy), record.width, record.height)
+        if moved.area > 0 and moved.area >= MIN_VISIBLE * box.area:
+            if moved.annotated_area is not None:
+                moved = replace(moved, annotated_area=moved.annotated_area * moved.area / box.area)
+            kept.append(moved)
+    return record.with_boxes(kept)
+
+
+@dataclass(frozen=True)
+class Move:
+    """A flip and then a shift in whole pixels, for labels and pixels alike."""
+
+    flip: bool
+    dx: int
+    dy: int
+
+    @classmethod
+    def random(cls, rng: np.random.Generator, size: tuple[int, int], flip: float, shift: tuple[float, float]) -> "Move":
+        """`flip` is a probability; `shift` is the furthest move, as fractions of `size`."""
+        dx, dy = (round(rng.uniform(-1, 1) * most * side) for most, side in zip(shift, size, strict=True))
+        return cls(rng.random() < flip, dx, dy)
+
+    def labels(self, record: Record) -> Record:
+        return shifted(flipped(record) if self.flip else record, self.dx, self.dy)
+
+    def pixels(self, image: np.ndarray) -> np.ndarray:
+        """[H, W, 3] in and out. What the shift uncovers takes the image's mean colour."""
+        source = image[:, ::-1] if self.flip else image
+        height, width = image.shape[:2]
+        out = np.empty_like(image)
+        out[:] = image[::4, ::4].mean(axis=(0, 1))
+        (to_x, from_x), (to_y, from_y) = _overlap(self.dx, width), _overlap(self.dy, height)
+        out[to_y, to_x] = source[from_y, from_x]
+        return out
+
+
+def _overlap(shift: int, side: int) -> tuple[slice, slice]:
+    return slice(max(shift, 0), side + min(shift, 0)), slice(max(-shift, 0), side - max(shift, 0))

@@ -1,0 +1,27 @@
+"""Encoded images to pixels and back."""
+
+import io
+
+import numpy as np
+from PIL import Image
+
+SIXTEEN_BIT_MODES = ("I", "I;16", "I;16L", "I;16B")
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode in SIXTEEN_BIT_MODES:  # Pillow would clip these at 255, not scale them.
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    return image.convert("RGB")
+
+
+def decode(data: bytes, size: tuple[int, int]) -> np.ndarray:
+    """RGB pixels [H, W, 3], uint8, stretched to `size` = (width, height)."""
+    image = Image.open(io.BytesIO(data))
+    image.draft("RGB", size)  # A JPEG decodes at the smallest scale that still covers `size`.
+    return np.array(to_rgb(image).resize(size, Image.Resampling.BILINEAR))
+
+
+def encode_png(image: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "PNG")
+    return buffer.getvalue()

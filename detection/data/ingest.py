@@ -1,0 +1,124 @@
+"""Any supported dataset to Parquet shards, with a count of everything that was dropped."""
+
+import io
+import warnings
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from PIL import ExifTags, Image, ImageOps
+
+from detection.data.budgets import validation_ids
+from detection.data.errors import InputError, first_few
+from detection.data.formats.source import Entry, Source
+from detection.data.geometry import clipped
+from detection.data.images import encode_png, to_rgb
+from detection.data.record import Record
+from detection.data.shards import Header, shard_path, write_shard
+
+SHARD_BYTES = 64 * 2**20
+SPLITS = ("train", "val", "test")
+
+
+def _assign_splits(source: Source, val_percent: int, seed: int) -> dict[str, list[Entry]]:
+    """Each image goes to one split. One that is listed in several stays held out."""
+    kept: dict[str, Entry] = {}
+    for entry in sorted(source.entries, key=lambda entry: ("val", "test", "train").index(entry.split)):
+        first = kept.setdefault(entry.record.id, entry)
+        if first.split == entry.split and first.record.boxes != entry.record.boxes:
+            raise InputError(f"{entry.path} is listed twice in the {entry.split} split, with different boxes")
+    source.dropped["repeated listings of an image"] += len(source.entries) - len(kept)
+    splits = {split: [kept[id] for id in sorted(kept) if kept[id].split == split] for split in SPLITS}
+    if not splits["train"]:  # The only split, whatever it is called, is all there is to learn from.
+        only = "val" if splits["val"] else "test"
+        splits["train"], splits[only] = splits[only], []
+        source.notes[f"{only} images used as the whole dataset, as it has no others"] += len(splits["train"])
+    if not splits["val"]:
+        held = validation_ids([entry.record for entry in splits["train"]], val_percent, seed)
+        splits["val"] = [entry for entry in splits["train"] if entry.record.id in held]
+        splits["train"] = [entry for entry in splits["train"] if entry.record.id not in held]
+        source.notes["images held out as a seeded validation split"] += len(held)
+    return splits
+
+
+def _read_image(path: Path, stated: tuple[int, int]) -> tuple[bytes, tuple[int, int]]:
+    """The file's bytes and size, once it is known to decode and to be the image that was labelled."""
+    data = path.read_bytes()
+    with warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning):
+        image: Image.Image = Image.open(io.BytesIO(data))
+    if image.getexif().get(ExifTags.Base.Orientation, 1) in range(2, 9):
+        # Labels are on the upright photo, unless the stated size says that the tool ignored the rotation.
+        upright = ImageOps.exif_transpose(image)
+        image = to_rgb(image if stated == image.size != upright.size else upright)
+        data = encode_png(image)
+    size = image.size
+    image.draft(None, (1, 1))
+    image.load()
+    if all(stated) and stated != size:
+        raise ValueError(f"it is {size[0]}×{size[1]}, but its labels say {stated[0]}×{stated[1]}")
+    return data, size
+
+
+def _placed(entry: Entry, size: tuple[int, int], source: Source) -> Record:
+    """Boxes in pixels and clipped to the image. Those with no area left are dropped."""
+    sx, sy = size if entry.relative else (1, 1)
+    boxes = []
+    for box in entry.record.boxes:
+        x1, y1, x2, y2 = box.xyxy
+        box = replace(box, xyxy=(x1 * sx, y1 * sy, x2 * sx, y2 * sy))
+        inside = clipped(box, *size)
+        if inside.area > 0:
+            source.notes["boxes clipped to the image"] += inside.area < 0.999 * box.area
+            boxes.append(inside)
+        else:
+            source.dropped["boxes with no area inside the image"] += 1
+    return replace(entry.record, width=size[0], height=size[1], boxes=tuple(boxes), file_name=entry.record.id)
+
+
+def ingest(
+    source: Source, out: Path, val_percent: int = 20, seed: int = 0, progress: Callable[[int], None] = lambda _: None
+) -> dict[str, Any]:
+    """Write `out/SPLIT-NNNNN.parquet`, and return a summary of them."""
+    if missing := [entry.record.id for entry in source.entries if entry.path is None]:
+        raise InputError(f"{len(missing)} of {len(source.entries)} images are missing: {first_few(missing)}")
+    if not any(entry.record.boxes for entry in source.entries):
+        raise InputError(f"the dataset has no boxes in {source.format} form")
+    header = Header(tuple(source.categories), source.format)
+    splits, classes, broken, done = {}, Counter[int](), [], 0
+    for split, entries in _assign_splits(source, val_percent, seed).items():
+        rows: list[tuple[Record, bytes]] = []
+        shards = held = boxes = targets = 0
+        for at, entry in enumerate(entries, 1):
+            assert entry.path is not None
+            try:
+                data, size = _read_image(entry.path, (entry.record.width, entry.record.height))
+            except Image.UnidentifiedImageError:
+                broken.append(f"{entry.path} (not an image)")
+            except (OSError, ValueError, SyntaxError, Image.DecompressionBombError, Warning) as error:
+                broken.append(f"{entry.path} ({error})")
+            else:
+                record = _placed(entry, size, source)
+                rows.append((record, data))
+                classes.update(box.label for box in record.boxes)
+                held, boxes, targets = held + len(data), boxes + len(record.boxes), targets + len(record.targets)
+            if held >= SHARD_BYTES or (rows and at == len(entries)):
+                write_shard(shard_path(out, split, shards), header, rows)
+                rows, held, shards = [], 0, shards + 1
+            progress(done := done + 1)
+        if not targets and split != "test" and not broken:
+            raise InputError(f"the {split} split has no boxes to {'learn' if split == 'train' else 'score'}")
+        if entries:
+            splits[split] = {"images": len(entries), "boxes": boxes, "targets": targets}
+    if broken:
+        raise InputError(f"{len(broken)} of {done} images cannot be used: {first_few(broken)}")
+    return {
+        "source": source.format,
+        "images": done,
+        "boxes": classes.total(),
+        "splits": splits,
+        "classes": {name: classes[label] for label, name in enumerate(header.class_names)},
+        "dropped": dict(+source.dropped),
+        "notes": dict(+source.notes),
+    }

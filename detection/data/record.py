@@ -1,0 +1,70 @@
+"""The record that flows through every stage: the labels of one image, real or synthetic."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+Corners = tuple[float, float, float, float]
+
+
+@dataclass(frozen=True, slots=True)
+class Category:
+    name: str
+    source_id: str | None = None
+    kind: Literal["thing", "stuff"] = "thing"
+    frequency: Literal["rare", "common", "frequent"] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Box:
+    label: int
+    """Index into the dataset's categories."""
+    xyxy: Corners
+    """Left, top, right and bottom, in pixels of the image as stored."""
+    annotated_area: float | None = None
+    """The area that the source states, such as a mask's, in square pixels."""
+    crowd: bool = False
+    ignore: bool = False
+    corners_3d: tuple[float, ...] | None = None
+    """x, y in pixels of the 8 projected corners, in the nuScenes order."""
+
+    @property
+    def area(self) -> float:
+        x1, y1, x2, y2 = self.xyxy
+        return max(x2 - x1, 0.0) * max(y2 - y1, 0.0)
+
+    @property
+    def is_target(self) -> bool:
+        """False for a region that is neither taught nor scored."""
+        return not (self.crowd or self.ignore)
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """One image's labels. Without its pixels, it is a layout."""
+
+    id: str
+    """Unique in its dataset, over all splits."""
+    width: int
+    height: int
+    boxes: tuple[Box, ...] = ()
+    source_id: str | None = None
+    file_name: str | None = None
+    view: str | None = None
+    weather: str | None = None
+    time: str | None = None
+    group: str | None = None
+    """Related images, such as those of one driving log, share a group."""
+    negative_labels: tuple[int, ...] = ()
+    non_exhaustive_labels: tuple[int, ...] = ()
+    # Synthetic images only.
+    prompt: str | None = None
+    seed: int | None = None
+    source_layout: str | None = None
+    generator: str | None = None
+
+    @property
+    def targets(self) -> tuple[Box, ...]:
+        return tuple(box for box in self.boxes if box.is_target)
+
+    def with_boxes(self, boxes: tuple[Box, ...] | list[Box]) -> Self:
+        return replace(self, boxes=tuple(boxes))

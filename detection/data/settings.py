@@ -1,0 +1,72 @@
+"""The base of every section of `params.yaml`, and the kinds of value they share."""
+
+import math
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+# Strict, so that `true` is not taken for 1.
+Count = Annotated[int, Field(strict=True, gt=0)]
+Natural = Annotated[int, Field(strict=True, ge=0)]
+Positive = Annotated[float, Field(strict=True, gt=0)]
+NonNegative = Annotated[float, Field(strict=True, ge=0)]
+Fraction = Annotated[float, Field(strict=True, ge=0, le=1)]
+Side = Annotated[int, Field(strict=True, ge=32, le=4096)]
+Size = tuple[Side, Side]
+Rule = Literal["equal", "paper"]
+Format = Literal["nuimages", "coco", "voc", "yolo"]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Data(Settings):
+    path: str | None = None
+    """The dataset's folder, absolute or relative to the workspace. Null draws street scenes."""
+    format: Literal["auto", Format] = "auto"
+    val_percent: Annotated[Count, Field(lt=100)] = 20
+    """How much to hold out if the dataset has no validation split."""
+    seed: Natural = 0
+    """Seeds that choice, and the drawn scenes."""
+    keep_maskless: bool = True
+    """Keep nuImages objects that have a box but no mask. mmdetection3d's converter drops them."""
+    drawn_images: Annotated[Count, Field(ge=8)] = 320
+
+
+class Recipe(Settings):
+    """How long and how fast a model trains."""
+
+    steps: Count | None = None
+    """Gradient steps, whatever the budget. Give this or `epochs`."""
+    epochs: Count | None = None
+    """Passes over the budget's real images."""
+    batch: Count
+    """Images per step."""
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    lr: Positive
+    weight_decay: NonNegative = 1e-4
+    warmup: Natural = 0
+    """Steps of linear warm-up, cut to a third of the run if the run is short."""
+    decay: Literal["cosine"] | tuple[Fraction, ...] = "cosine"
+    """`cosine`, or the fractions of the run at which the rate drops tenfold."""
+    clip: Positive | None = None
+    """The largest gradient norm."""
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if (self.steps is None) == (self.epochs is None):
+            raise ValueError("give one of steps and epochs, and set the other to null")
+        return self
+
+    def total_steps(self, real_images: int) -> int:
+        return self.steps or math.ceil((self.epochs or 0) * real_images / self.batch)
+
+
+class Augment(Settings):
+    """The moves that layouts get, and real images too under the `equal` rule."""
+
+    flip: Fraction = 0.5
+    """The chance of a left-right flip."""
+    shift: tuple[Fraction, Fraction] = (0.16, 0.28)
+    """The furthest shift, as fractions of width and height: 256 pixels of 1600×900."""

@@ -1,0 +1,138 @@
+"""Parquet shards: one schema for real and synthetic images. `docs/data.md` describes it."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, fields
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from detection.data.errors import InputError
+from detection.data.files import by_rename
+from detection.data.record import Box, Category, Record
+
+FORMAT_VERSION = 1
+ROW_GROUP = 8
+"""Rows read to reach one image. Training reads in shuffled order, so this is small."""
+
+BOX = pa.struct(
+    [
+        ("label", pa.int32()),
+        ("xyxy", pa.list_(pa.float64())),
+        ("annotated_area", pa.float64()),
+        ("crowd", pa.bool_()),
+        ("ignore", pa.bool_()),
+        ("corners_3d", pa.list_(pa.float64())),
+    ]
+)
+SCHEMA = pa.schema(
+    [
+        ("id", pa.string()),
+        ("image", pa.struct([("bytes", pa.binary()), ("path", pa.string())])),
+        ("width", pa.int32()),
+        ("height", pa.int32()),
+        ("boxes", pa.list_(BOX)),
+        *[(name, pa.string()) for name in ("source_id", "file_name", "view", "weather", "time", "group")],
+        ("negative_labels", pa.list_(pa.int32())),
+        ("non_exhaustive_labels", pa.list_(pa.int32())),
+        ("prompt", pa.string()),
+        ("seed", pa.int64()),
+        ("source_layout", pa.string()),
+        ("generator", pa.string()),
+    ]
+)
+LABEL_COLUMNS = [field.name for field in fields(Record)]
+DECODE_THE_IMAGE = json.dumps({"info": {"features": {"image": {"_type": "Image"}}}})
+
+
+@dataclass(frozen=True)
+class Header:
+    """What every shard of a dataset says about the whole."""
+
+    categories: tuple[Category, ...]
+    source: str
+    """The format it was read from, or `drawn`, or `synthetic`."""
+
+    @property
+    def class_names(self) -> list[str]:
+        return [category.name for category in self.categories]
+
+
+def shard_path(folder: Path, split: str, index: int) -> Path:
+    return folder / f"{split}-{index:05d}.parquet"
+
+
+def write_shard(path: Path, header: Header, rows: Iterable[tuple[Record, bytes]]) -> None:
+    """Write records with their encoded images. A shard that has its name is whole."""
+    about = json.dumps({"format_version": FORMAT_VERSION, **asdict(header)})
+    schema = SCHEMA.with_metadata({"geodiffusion": about, "huggingface": DECODE_THE_IMAGE})
+    table = pa.Table.from_pylist(
+        [{**asdict(record), "image": {"bytes": image, "path": None}} for record, image in rows], schema
+    )
+    with by_rename(path) as partial:
+        # Images are compressed already, and statistics would copy them into the footer.
+        pq.write_table(
+            table, partial, row_group_size=ROW_GROUP, compression="none", use_dictionary=False, write_statistics=False
+        )
+
+
+def _header(path: Path) -> Header:
+    try:
+        about = json.loads(pq.read_schema(path).metadata[b"geodiffusion"])
+    except (pa.ArrowInvalid, KeyError, TypeError):
+        raise InputError(f"{path} is not a geodiffusion shard") from None
+    if about["format_version"] > FORMAT_VERSION:
+        raise InputError(f"{path} has format version {about['format_version']}: upgrade geodiffusion to read it")
+    return Header(tuple(Category(**category) for category in about["categories"]), about["source"])
+
+
+def _frozen(row: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in row.items()}
+
+
+def _record(row: dict[str, Any]) -> Record:
+    return Record(**_frozen({**row, "boxes": [Box(**_frozen(box)) for box in row["boxes"]]}))
+
+
+@lru_cache(maxsize=2048)
+def _footer(path: Path, modified: int) -> pq.FileMetaData:
+    return pq.read_metadata(path)
+
+
+class Shards:
+    """One split of a shard folder. Labels are in memory; images are read on demand.
+
+    With `ids`, it holds those images and no others, so what is given one cannot see past them.
+    """
+
+    def __init__(self, folder: Path, split: str, ids: Sequence[str] | None = None) -> None:
+        paths = sorted(path for path in folder.glob(f"{split}-*.parquet"))
+        if not paths:
+            raise InputError(f"{folder} has no {split} split")
+        self.header = _header(paths[0])
+        self.records: list[Record] = []
+        self._places: list[tuple[Path, int]] = []
+        wanted = None if ids is None else set(ids)
+        for path in paths:
+            with pq.ParquetFile(path) as file:
+                rows = file.read(LABEL_COLUMNS, use_threads=False).to_pylist()
+            for index, row in enumerate(rows):
+                if wanted is None or row["id"] in wanted:
+                    self.records.append(_record(row))
+                    self._places.append((path, index))
+        if wanted is not None and len(wanted) != len(self.records):
+            raise InputError(f"{folder} lacks {len(wanted) - len(self.records)} of the {split} images asked for")
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def image(self, index: int) -> bytes:
+        """The encoded image of `records[index]`."""
+        path, row = self._places[index]
+        with pq.ParquetFile(path, metadata=_footer(path, path.stat().st_mtime_ns)) as file:
+            group = file.read_row_group(row // ROW_GROUP, columns=["image"], use_threads=False)
+        image: bytes = group["image"][row % ROW_GROUP]["bytes"].as_py()
+        return image

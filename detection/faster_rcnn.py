@@ -1,0 +1,56 @@
+"""torchvision's Faster R-CNN, at any size from the published one down to a CPU's."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torchvision.models.detection import faster_rcnn
+from torchvision.models.detection.anchor_utils import AnchorGenerator
+from torchvision.ops import MultiScaleRoIAlign
+
+from detection.backbone import MEAN, STD, Pyramid
+from detection.detector import Detector, Found, Target
+from detection.settings import FasterRCNNSettings
+
+
+class FasterRCNN(Detector):
+    kind = "faster_rcnn"
+
+    def __init__(self, settings: FasterRCNNSettings, class_names: Sequence[str]) -> None:
+        super().__init__(settings, class_names)
+        stages, width = settings.backbone.stages, settings.backbone.width
+        levels = stages + (stages == 4)  # The full pyramid has a fifth level, for proposals only.
+        self.model = faster_rcnn.FasterRCNN(
+            Pyramid(settings.backbone, extra_level=levels > stages),
+            image_mean=MEAN,
+            image_std=STD,
+            # Left alone, torchvision enlarges every image to 800 pixels.
+            _skip_resize=True,
+            fixed_size=settings.size,
+            size_divisible=2 ** (stages + 1),
+            rpn_anchor_generator=AnchorGenerator(
+                tuple((settings.anchor * 2**level,) for level in range(levels)), ((0.5, 1.0, 2.0),) * levels
+            ),
+            rpn_pre_nms_top_n_train=2 * settings.proposals,
+            rpn_post_nms_top_n_train=2 * settings.proposals,
+            rpn_pre_nms_top_n_test=settings.proposals,
+            rpn_post_nms_top_n_test=settings.proposals,
+            box_roi_pool=MultiScaleRoIAlign(
+                [str(level) for level in range(stages)], settings.pool, 2, canonical_scale=7 * settings.anchor
+            ),
+            box_head=faster_rcnn.TwoMLPHead(width * settings.pool**2, settings.head_width),
+            box_predictor=faster_rcnn.FastRCNNPredictor(settings.head_width, len(class_names) + 1),
+            box_batch_size_per_image=settings.rois,
+        )
+
+    @property
+    def pyramid(self) -> Pyramid:
+        return self.model.backbone
+
+    # torchvision keeps label 0 for the background.
+    def loss(self, images: Tensor, targets: Sequence[Target]) -> Tensor:
+        losses = self.model(list(images), [{"boxes": boxes, "labels": labels + 1} for boxes, labels in targets])
+        return torch.stack(list(losses.values())).sum()
+
+    def find(self, images: Tensor, seeds: Sequence[int]) -> list[Found]:
+        return [(found["boxes"], found["scores"], found["labels"] - 1) for found in self.model(list(images))]
