@@ -1,0 +1,45 @@
+"""The canvas: the layout drawn on the latent grid, for a model too small to learn places from text."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from detection.data.record import Record
+
+WIDTH = 32
+
+
+def _along(low: Tensor, high: Tensor, cells: int) -> tuple[Tensor, Tensor]:
+    """For n intervals in cell units: how much of each cell they cover, and where in them it lies (−1 to 1)."""
+    edges = torch.arange(cells, device=low.device)
+    low, high = low[:, None], high[:, None]
+    cover = (high.minimum(edges + 1) - low.maximum(edges)).clamp(min=0)
+    position = (2 * (edges + 0.5 - low) / (high - low).clamp(min=1e-6) - 1).clamp(-1, 1)
+    return cover, cover * position
+
+
+class Canvas(nn.Module):
+    """Layouts to a residual [B, channels, rows, columns] for the U-Net's first features.
+
+    It starts at zero, so it leaves a pretrained model unchanged.
+    """
+
+    def __init__(self, classes: int, channels: int) -> None:
+        super().__init__()
+        # Per class, one vector each for: inside the box, across it, and down it.
+        self.embedding = nn.Embedding(classes, 3 * WIDTH)
+        self.out = nn.Conv2d(WIDTH, channels, 3, padding=1, bias=False)
+        nn.init.zeros_(self.out.weight)
+
+    def _draw(self, layout: Record, rows: int, columns: int) -> Tensor:
+        weight = self.embedding.weight
+        scale = weight.new_tensor([columns / layout.width, rows / layout.height] * 2)
+        x1, y1, x2, y2 = (weight.new_tensor([box.xyxy for box in layout.boxes]).reshape(-1, 4) * scale).unbind(1)
+        (in_x, across), (in_y, down) = _along(x1, x2, columns), _along(y1, y2, rows)
+        maps = torch.stack([in_y, in_y, down], 1)[..., None] * torch.stack([in_x, across, in_x], 1)[..., None, :]
+        vectors = self.embedding(weight.new_tensor([box.label for box in layout.boxes], dtype=torch.long))
+        return torch.einsum("nkc,nkyx->cyx", vectors.view(-1, 3, WIDTH), maps)
+
+    def forward(self, layouts: Sequence[Record], rows: int, columns: int) -> Tensor:
+        return self.out(torch.stack([self._draw(layout, rows, columns) for layout in layouts]))

@@ -1,0 +1,48 @@
+"""Pixels to the latents that the U-Net works on, and back."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pixel_shuffle, pixel_unshuffle
+
+from geodiffusion.pretrained import load_part
+from geodiffusion.settings import FOLD
+
+
+class Codec(nn.Module):
+    """A frozen VAE or, without one, pixels folded into channels."""
+
+    def __init__(self, vae: Any = None) -> None:
+        super().__init__()
+        self.vae = None if vae is None else vae.requires_grad_(False).eval()
+        self.stride: int = FOLD if vae is None else 2 ** (len(vae.config.block_out_channels) - 1)
+
+    @classmethod
+    def load(cls, base: str | Path | None) -> "Codec":
+        if base is None:
+            return cls()
+        from diffusers import AutoencoderKL  # Seconds that folded pixels do not need.
+
+        return cls(load_part(AutoencoderKL, base, "vae"))
+
+    @torch.no_grad()
+    def encode(self, pixels: Tensor) -> tuple[Tensor, Tensor | None]:
+        """uint8 [B, H, W, 3] to the latents' mean and deviation [B, C, h, w]. Folded pixels have no deviation."""
+        images = pixels.permute(0, 3, 1, 2) / 127.5 - 1
+        if self.vae is None:
+            return pixel_unshuffle(images, FOLD), None
+        posterior, scale = self.vae.encode(images).latent_dist, self.vae.config.scaling_factor
+        return posterior.mean * scale, posterior.std * scale
+
+    @torch.no_grad()
+    def decode(self, latents: Tensor) -> Tensor:
+        """[B, C, h, w] to uint8 [B, H, W, 3]."""
+        if self.vae is None:
+            images = pixel_shuffle(latents, FOLD)
+        else:
+            images = self.vae.decode(latents / self.vae.config.scaling_factor).sample
+        if not images.isfinite().all():
+            raise FloatingPointError("the generator made pixels that are not finite")
+        return ((images + 1) * 127.5).round().clamp(0, 255).byte().permute(0, 2, 3, 1)

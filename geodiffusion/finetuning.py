@@ -1,0 +1,56 @@
+"""What fine-tuning shows the generator at each step, and how fast each parameter moves."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from detection.data.geometry import flipped
+from detection.data.order import batch_indices
+from detection.data.record import Record
+from detection.data.seeds import rng_for
+from geodiffusion.latents import Latents
+from geodiffusion.model import Generator, Lesson
+from geodiffusion.prompt import Prompter, emptied
+from geodiffusion.reweighting import loss_weights
+from geodiffusion.settings import Finetune
+
+
+class Lessons:
+    """`lessons(step)` is that step's batch. Only the latents of `records` are ever read."""
+
+    def __init__(
+        self, records: Sequence[Record], latents: Latents, prompter: Prompter, settings: Finetune, seed: int
+    ) -> None:
+        self._records, self._latents, self._prompter = records, latents, prompter
+        self._settings, self._seed = settings, seed
+
+    def __call__(self, step: int) -> list[Lesson]:
+        rng, lessons = rng_for("lessons", self._seed, step), []
+        for index in batch_indices(len(self._records), self._settings.batch, self._seed, step):
+            record, flip = self._records[index], rng.random() < self._settings.flip
+            latent = self._latents.draw(record.id, flip, rng)
+            layout = self._prompter.fit(flipped(record) if flip else record, rng)
+            if rng.random() < self._settings.empty_prompt:
+                layout = emptied(layout)
+            weights = loss_weights(layout, latent.shape[1], latent.shape[2], self._settings.reweighting)
+            lessons.append(Lesson(layout, latent, torch.from_numpy(weights)))
+        return lessons
+
+
+def parameter_groups(generator: Generator, settings: Finetune) -> list[dict[str, Any]]:
+    """The text encoder's rate falls layer by layer, down to its embeddings. Vectors and positions do not decay."""
+    layers = generator.text_encoder.config.num_hidden_layers
+    groups: dict[tuple[float, float], list[torch.nn.Parameter]] = {}
+    for name, parameter in generator.named_parameters():
+        if not parameter.requires_grad:
+            continue
+        lr = settings.lr
+        if name.startswith("text_encoder."):
+            layer = re.search(r"\.layers\.(\d+)\.", name)
+            below_top = layers - 1 - int(layer[1]) if layer else layers if ".embeddings." in name else 0
+            lr = settings.text_lr * settings.text_layer_decay**below_top
+        decays = parameter.dim() > 1 and "position_embedding" not in name
+        groups.setdefault((lr, settings.weight_decay * decays), []).append(parameter)
+    return [{"params": params, "lr": lr, "weight_decay": decay} for (lr, decay), params in groups.items()]

@@ -1,0 +1,43 @@
+"""Latents stored once for every budget. A flipped latent is not the flipped image's, so both are kept."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from detection.data.files import by_rename
+from geodiffusion.codec import Codec
+
+
+def encode_mirrors(codec: Codec, pixels: np.ndarray, device: torch.device) -> Tensor:
+    """uint8 [B, H, W, 3] to float16 [B, 2 mirrors, the mean and any deviation, C, h, w]."""
+    images = torch.from_numpy(pixels).to(device)
+    moments = (codec.encode(mirror) for mirror in (images, images.flip(2)))
+    return torch.stack([torch.stack([m for m in pair if m is not None], 1) for pair in moments], 1).half().cpu()
+
+
+def write_latents(path: Path, ids: Sequence[str], moments: Tensor) -> None:
+    with by_rename(path) as partial:
+        save_file({"moments": moments.contiguous()}, partial, metadata={"ids": json.dumps(list(ids))})
+
+
+class Latents:
+    def __init__(self, folder: Path) -> None:
+        self._places: dict[str, tuple[Path, int]] = {}
+        for path in sorted(folder.glob("*.safetensors")):
+            with safe_open(path, "pt") as file:
+                self._places |= {id: (path, row) for row, id in enumerate(json.loads(file.metadata()["ids"]))}
+
+    def draw(self, id: str, flip: bool, rng: np.random.Generator) -> Tensor:
+        """One sample [C, h, w] of an image's latent."""
+        path, row = self._places[id]
+        with safe_open(path, "pt") as file:
+            mean, *deviation = file.get_slice("moments")[row, int(flip)].float()
+        if not deviation:
+            return mean
+        return mean + deviation[0] * torch.from_numpy(rng.standard_normal(mean.shape, dtype=np.float32))

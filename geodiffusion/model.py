@@ -1,0 +1,90 @@
+"""The generator: a text encoder that knows location tokens, a U-Net, and the loss that tunes them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from detection.data.record import Record
+from geodiffusion.canvas import Canvas
+from geodiffusion.codec import Codec
+from geodiffusion.location import Grid
+from geodiffusion.prompt import Prompter
+from geodiffusion.settings import GeneratorSettings
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """One training image."""
+
+    layout: Record
+    """With its prompt, as `Prompter.fit` returns it."""
+    latent: Tensor
+    """[C, h, w]."""
+    weights: Tensor
+    """[h, w], the weight of each cell in the loss."""
+
+    @property
+    def id(self) -> str:
+        return self.layout.id
+
+
+@dataclass(frozen=True)
+class Condition:
+    text: Tensor
+    """[B, tokens, D]."""
+    canvas: Tensor | None
+    """[B, C, h, w]."""
+
+
+class Generator(nn.Module):
+    def __init__(
+        self,
+        settings: GeneratorSettings,
+        class_names: Sequence[str],
+        *,
+        tokenizer: Any,
+        text_encoder: Any,
+        unet: Any,
+        schedule: Any,
+        codec: Codec,
+    ) -> None:
+        super().__init__()
+        self.settings, self.class_names = settings, list(class_names)
+        self.tokenizer, self.text_encoder, self.unet = tokenizer, text_encoder, unet
+        self.schedule, self.codec = schedule, codec
+        self.prompter = Prompter(tokenizer, Grid(*settings.grid), class_names, settings.views)
+        with_canvas = settings.conditioning == "tokens+canvas"
+        self.canvas = Canvas(len(class_names), unet.conv_in.out_channels) if with_canvas else None
+
+    @property
+    def latent_shape(self) -> tuple[int, int, int]:
+        width, height = self.settings.size
+        return self.unet.config.in_channels, height // self.codec.stride, width // self.codec.stride
+
+    def condition(self, layouts: Sequence[Record]) -> Condition:
+        """`layouts` carry their prompts. Training and sampling both pad them to the full length."""
+        ids = self.tokenizer([layout.prompt for layout in layouts], padding="max_length").input_ids
+        if max(map(len, ids)) > self.tokenizer.model_max_length:
+            raise ValueError("a prompt is too long for the text encoder: pass layouts through Prompter.fit")
+        text = self.text_encoder(torch.tensor(ids, device=self.unet.device))[0]
+        return Condition(text, None if self.canvas is None else self.canvas(layouts, *self.latent_shape[1:]))
+
+    def predict(self, noisy: Tensor, times: Tensor, condition: Condition) -> Tensor:
+        if condition.canvas is None:
+            return self.unet(noisy, times, condition.text).sample
+        with self.unet.conv_in.register_forward_hook(lambda _module, _input, features: features + condition.canvas):
+            return self.unet(noisy, times, condition.text).sample
+
+    def forward(self, lessons: Sequence[Lesson]) -> Tensor:
+        """The re-weighted denoising loss."""
+        clean = torch.stack([lesson.latent for lesson in lessons]).to(self.unet.device)
+        weights = torch.stack([lesson.weights for lesson in lessons]).to(clean.device)[:, None]
+        noise = torch.randn_like(clean)
+        times = torch.randint(self.schedule.config.num_train_timesteps, (len(clean),), device=clean.device)
+        condition = self.condition([lesson.layout for lesson in lessons])
+        prediction = self.predict(self.schedule.add_noise(clean, noise, times), times, condition)
+        targets = {"epsilon": noise, "sample": clean, "v_prediction": self.schedule.get_velocity(clean, noise, times)}
+        return (weights * (prediction.float() - targets[self.schedule.config.prediction_type]) ** 2).mean()
