@@ -1,0 +1,28 @@
+"""The environment that the command and everything it starts run in."""
+
+import os
+import sysconfig
+
+NO_USAGE_REPORTS = {
+    "DO_NOT_TRACK": "1",
+    "DVC_NO_ANALYTICS": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+}
+DEFAULTS = {
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+    # Without these, glibc returns every large tensor to the kernel, which then has to zero it again.
+    "MALLOC_MMAP_THRESHOLD_": str(2**28),
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+}
+END_WITH_STDIN = "GEODIFFUSION_END_WITH_STDIN"
+"""Set for a stage whose standard input is a pipe from the flow, and closes however the flow ends."""
+
+
+def prepare_environment() -> None:
+    """Call this before Prefect, DVC or Hugging Face is imported."""
+    os.environ.update({**DEFAULTS, **os.environ, **NO_USAGE_REPORTS})
+    # A scheduler's PATH lacks this environment, and stages start by the console script.
+    os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])

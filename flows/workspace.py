@@ -1,0 +1,80 @@
+"""A workspace: a git and DVC repository that holds one experiment."""
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from detection.data.errors import InputError
+from detection.data.files import write_text
+from detection.data.formats.detect import detect_format
+from detection.data.formats.folder import Folder
+from flows.edits import edited
+from tasks.scratch import STATE
+
+PRESETS = Path(__file__).with_name("presets")
+FOR_DRAWN_SCENES = ("smoke", "cpu")
+
+
+def _git(folder: Path, *args: str, check: bool = True) -> bool:
+    done = subprocess.run(["git", *args], cwd=folder, capture_output=True, text=True)
+    if check and done.returncode:
+        raise InputError(f"git failed in {folder}: {' '.join(done.stderr.split())}")
+    return not done.returncode
+
+
+def create(folder: Path, preset: str, data: Path | None) -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} exists and is not an empty folder")
+    if not shutil.which("git"):
+        raise InputError("git is not installed, and a workspace is a git repository")
+    if data is not None:
+        data = data.expanduser().resolve()
+        if folder.resolve().is_relative_to(data):
+            raise InputError(f"{folder} is inside the dataset {data}: choose a place outside it")
+        detect_format(Folder(data))
+    elif preset not in FOR_DRAWN_SCENES:
+        raise InputError(f"the {preset} preset needs a dataset: give --data PATH")
+    params, _ = edited(PRESETS / f"{preset}.yaml", [("data.path", str(data))] if data else [])
+
+    from dvc.repo import Repo
+
+    write_text(folder / "params.yaml", params)
+    shutil.copyfile(PRESETS / "pipeline.yaml", folder / "dvc.yaml")
+    write_text(folder / ".gitignore", f"/artifacts/\n/{STATE}/\n/dvc_plots/\n")
+    _git(folder, "init")
+    with Repo.init(str(folder)) as repo, repo.config.edit() as config:
+        config["core"].update(analytics=False, check_update=False)
+    write_text(folder / ".dvcignore", f"/{STATE}/\n")
+    # `dvc exp` needs a commit to start from.
+    known = _git(folder, "var", "GIT_AUTHOR_IDENT", check=False) and _git(
+        folder, "var", "GIT_COMMITTER_IDENT", check=False
+    )
+    author = () if known else ("-c", "user.name=geodiffusion", "-c", "user.email=geodiffusion@localhost")
+    _git(folder, "add", ".")
+    _git(folder, *author, "commit", "--no-gpg-sign", "-m", f"Start an experiment from the {preset} preset")
+
+
+def enter() -> Path:
+    """Change to the workspace that holds the current folder."""
+    for folder in (Path.cwd(), *Path.cwd().parents):
+        if (folder / "dvc.yaml").is_file() and (folder / ".dvc").is_dir():
+            os.chdir(folder)
+            os.environ["DVC_ROOT"] = str(folder)  # An outer DVC pipeline would have set its own.
+            return folder
+    raise InputError(f"{Path.cwd()} is not in a workspace: make one with `geodiffusion init DIR`")
+
+
+@contextmanager
+def only_run(workspace: Path) -> Iterator[None]:
+    (workspace / STATE).mkdir(exist_ok=True)
+    try:
+        held = FileLock(workspace / STATE / "run.lock").acquire(blocking=False)
+    except Timeout:
+        raise InputError(f"another run is in progress in {workspace}") from None
+    with held:
+        yield

@@ -1,0 +1,84 @@
+"""Digests of content: of folders, of raw data that is seldom read again, and of the installed code."""
+
+import ast
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from detection.data.files import read_json, write_json
+
+INSTALLED = Path(__file__).parents[1]
+PLUMBING = {"tasks.work", "tasks.params", "tasks.runtime", "tasks.progress", "tasks.device", "tasks.sources"}
+"""Modules that bring a stage its settings and its hardware. They decide nothing about its result."""
+
+
+def digest_of(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def _file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def files_under(path: Path) -> list[Path]:
+    return [path] if path.is_file() else sorted(file for file in path.rglob("[!.]*") if file.is_file())
+
+
+def folder_digest(folder: Path) -> str:
+    """Of everything but `summary.json`, which holds it."""
+    files = (file for file in files_under(folder) if file != folder / "summary.json")
+    return digest_of({file.relative_to(folder).as_posix(): _file_digest(file) for file in files})
+
+
+def remembered_digest(root: Path, files: Iterable[Path], memory: Path) -> str:
+    """The digest of `files`, reading only those that changed since `memory` was written.
+
+    An edit that keeps a file's size and modification time still moves its ctime.
+    """
+    memory.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(memory.with_suffix(".lock")):
+        before, now = read_json(memory) if memory.exists() else {}, {}
+        for file in files:
+            stat, name = file.stat(), ascii(os.path.relpath(file, root))
+            signs = [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino]
+            now[name] = before[name] if name in before and before[name][1:] == signs else [_file_digest(file), *signs]
+        if now != before:
+            write_json(memory, now, indent=None)
+    return digest_of({name: entry[0] for name, entry in now.items()})
+
+
+class _WithoutDocstrings(ast.NodeTransformer):
+    def visit_Expr(self, node: ast.Expr) -> ast.Expr | None:
+        return None if isinstance(node.value, ast.Constant) else node
+
+
+@cache
+def _module(root: Path, name: str) -> tuple[str, frozenset[str]]:
+    """A module's digest, blind to comments and layout, and the project's modules that it imports."""
+    path = root.joinpath(*name.split(".")).with_suffix(".py")
+    tree = _WithoutDocstrings().visit(ast.parse(path.read_bytes()))
+    named = set[str]()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom):
+            named |= {str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)}
+    ours = {other for other in named if other.split(".")[0] in ("tasks", "geodiffusion", "detection")}
+    modules = {other for other in ours if root.joinpath(*other.split(".")).with_suffix(".py").is_file()}
+    templates = [_file_digest(file) for file in sorted(path.parent.glob(f"{path.stem}.*")) if file != path]
+    return digest_of([ast.unparse(tree), templates]), frozenset(modules - PLUMBING)
+
+
+def code_digest(kind: str, root: Path = INSTALLED) -> str:
+    """Of a stage's module and all that it imports, so that an edit reruns only the stages it can reach."""
+    digests, todo = dict[str, str](), [f"tasks.stages.{kind}"]
+    while todo:
+        if (name := todo.pop()) not in digests:
+            digests[name], imports = _module(root, name)
+            todo += imports
+    return digest_of(digests)

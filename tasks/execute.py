@@ -1,0 +1,101 @@
+"""Run one job in the current folder: resume or reuse what can be, do the rest, and publish."""
+
+import importlib
+import os
+import shutil
+import time
+from importlib.metadata import version
+from pathlib import Path
+
+from detection.data.errors import InputError
+from detection.data.files import read_json, write_json
+from tasks.digests import digest_of, folder_digest
+from tasks.jobs import Job
+from tasks.params import Params, load_params
+from tasks.scratch import link_tree, publish, scratch_folder
+from tasks.stamp import fresh_stamps, outdated
+from tasks.work import Work
+
+GATHERS = ("report_arm", "report")
+"""They read folders of other stages' outputs and take seconds, so they always start afresh."""
+
+
+def _settings(job: Job, params: Params) -> dict[str, object]:
+    return {key: params.at(key) for key in job.settings}
+
+
+def _key(job: Job, params: Params) -> str:
+    """A digest of all that the result depends on. Twins have the same one."""
+    inputs = {} if job.kind in GATHERS else dict(job.inputs)
+    if job.budget == 100:
+        inputs.pop("split", None)  # It is all of `ingest`.
+    return digest_of(
+        {
+            "job": [job.kind, job.detector, job.budget or 100, job.draw, job.seed],
+            "settings": _settings(job, params),
+            "stamps": [path.read_text() for path in job.stamps],
+            "inputs": {name: read_json(folder / "summary.json")["digest"] for name, folder in inputs.items()},
+        }
+    )
+
+
+def _is_result(folder: Path, record: Path, key: str) -> bool:
+    if not record.exists() or not (folder / "summary.json").exists():
+        return False
+    made = read_json(record)
+    return made["key"] == key and made["digest"] == folder_digest(folder)
+
+
+def _compute(job: Job, params: Params, workspace: Path, scratch: Path, key: str) -> None:
+    began, out, checkpoint = time.monotonic(), scratch / "out", scratch / "checkpoint.safetensors"
+    if job.kind in GATHERS or (scratch / "record.json").exists():  # A finished result that fails its digest.
+        shutil.rmtree(out, ignore_errors=True)
+        (scratch / "record.json").unlink(missing_ok=True)
+    out.mkdir(exist_ok=True)
+    sections = {name: getattr(params, name) for name in {"runtime", *(key.split(".")[0] for key in job.settings)}}
+    work = Work(job, Params.model_construct(**sections), workspace, out, checkpoint)
+    summary = importlib.import_module(f"tasks.stages.{job.kind}").run(work)
+    digest = folder_digest(out)
+    write_json(out / "summary.json", {"stage": job.kind, **summary, "digest": digest})
+    record = {
+        "key": key,
+        "digest": digest,
+        "settings": _settings(job, params),
+        "seconds": round(time.monotonic() - began, 1),
+        "runtime": params.at("runtime"),
+        "versions": {name: version(name) for name in ("torch", "torchvision", "diffusers", "transformers")},
+    }
+    write_json(scratch / "record.json", record)
+    checkpoint.unlink(missing_ok=True)
+
+
+def _check_stamps(job: Job, params: Params, workspace: Path) -> None:
+    if stale := outdated(fresh_stamps(params, workspace, only=job.stamps), Path()):
+        raise InputError(f"{min(stale)} is out of date, as the code or the data has changed: run again")
+
+
+def execute(job: Job, workspace: Path) -> None:
+    """`workspace` holds scratch and anchors relative paths. Under `dvc exp run --temp` it is not the current folder."""
+    params = load_params(Path())
+    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # Read when torch is imported.
+        os.environ[name] = str(params.runtime.threads_per_job)
+    _check_stamps(job, params, workspace)
+    key = _key(job, params)
+    with scratch_folder(workspace, job, key) as scratch:
+        out, record = scratch / "out", scratch / "record.json"
+        if job.twin and _is_result(job.twin.output, job.twin.record, key):
+            link_tree(job.twin.output, out)
+            write_json(record, {**read_json(job.twin.record), "same_as": job.twin.slug})
+        elif job.kind in GATHERS or not _is_result(out, record, key):
+            _compute(job, params, workspace, scratch, key)
+        # DVC would record the new values against the old result.
+        if _settings(job, load_params(Path())) != _settings(job, params):
+            raise InputError("params.yaml changed while the stage ran: run again")
+        if job.kind == "ingest":
+            try:
+                _check_stamps(job, params, workspace)
+            except InputError:
+                shutil.rmtree(scratch)  # It may hold some of the old data and some of the new.
+                raise
+        publish(out, job)
+        write_json(job.record, read_json(record))

@@ -1,0 +1,28 @@
+"""Progress as whole lines, which stay readable when stages run side by side or write to a log."""
+
+import time
+from datetime import timedelta
+
+PREFIX = "progress: "
+EVERY_SECONDS = 20
+
+
+def duration(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+class Progress:
+    """Call it with the count done so far. `start` is what an earlier, interrupted run did."""
+
+    def __init__(self, unit: str, total: int, start: int = 0) -> None:
+        self._unit, self._total, self._start = unit, total, start
+        self._began = self._shown = time.monotonic()
+        if start:
+            print(f"{PREFIX}resuming after {start}/{total} {unit}", flush=True)
+
+    def __call__(self, done: int, note: str = "") -> None:
+        now = time.monotonic()
+        if now - self._shown >= EVERY_SECONDS and done > self._start:
+            self._shown = now
+            left = (now - self._began) / (done - self._start) * (self._total - done)
+            print(f"{PREFIX}{done}/{self._total} {self._unit}{note}, {duration(left)} left", flush=True)

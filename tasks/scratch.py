@@ -1,0 +1,55 @@
+"""Scratch folders and publishing. DVC deletes a stage's output before it runs, so work is done elsewhere."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from tasks.jobs import ARTIFACTS, Job
+
+STATE = Path(".geodiffusion")
+
+
+def _lock(folder: Path) -> FileLock:
+    return FileLock(folder.with_name(f"{folder.name}.lock"))
+
+
+@contextmanager
+def scratch_folder(workspace: Path, job: Job, key: str) -> Iterator[Path]:
+    """This job's folder for these settings and inputs, with one writer at a time. Others' work is never in it."""
+    folder = workspace / STATE / "scratch" / f"{job.slug}.{key[:16]}"
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with _lock(folder):
+        folder.mkdir(exist_ok=True)
+        yield folder
+
+
+def clear_scratch(workspace: Path, job: Job) -> None:
+    """For once DVC has recorded the job: until then, scratch holds the only safe copy."""
+    for folder in (workspace / STATE / "scratch").glob(f"{job.slug}.*/"):
+        with suppress(Timeout), _lock(folder).acquire(blocking=False):
+            shutil.rmtree(folder)
+
+
+def _link(source: str, target: str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # Another file system, or one without hard links.
+        shutil.copy2(source, target)
+
+
+def link_tree(source: Path, target: Path) -> None:
+    shutil.rmtree(target, ignore_errors=True)
+    shutil.copytree(source, target, copy_function=_link, ignore=shutil.ignore_patterns(".*"))
+
+
+def publish(result: Path, job: Job) -> None:
+    """Make `job.output` appear whole. `result` stays, in case DVC is killed before it records the stage."""
+    incoming = ARTIFACTS / ".incoming" / job.slug
+    link_tree(result, incoming)
+    shutil.rmtree(job.output, ignore_errors=True)
+    job.output.parent.mkdir(parents=True, exist_ok=True)
+    shutil.move(incoming, job.output)

@@ -1,0 +1,34 @@
+"""The latents of every training image and of its mirror, computed once for all budgets."""
+
+import numpy as np
+import torch
+
+from detection.data.images import decode
+from geodiffusion.codec import Codec
+from geodiffusion.latents import encode_mirrors, write_latents
+from tasks.device import device_for
+from tasks.progress import Progress
+from tasks.work import Summary, Work
+
+PER_FILE = 512
+
+
+def run(work: Work) -> Summary:
+    base, size, runtime = work.params.generator.base, work.params.generator.size, work.params.runtime
+    real, device = work.real(), device_for(runtime)
+    codec = Codec.load(base and work.located(base)).to(device)
+    paths = {
+        start: work.out / f"latents-{start // PER_FILE:05d}.safetensors" for start in range(0, len(real), PER_FILE)
+    }
+    todo = [start for start, path in paths.items() if not path.exists()]
+    progress = Progress("images", len(real), min(todo, default=len(real)))
+    for start in todo:
+        indices, moments = range(len(real))[start : start + PER_FILE], []
+        for at in range(0, len(indices), runtime.device_batch):
+            batch = indices[at : at + runtime.device_batch]
+            moments.append(
+                encode_mirrors(codec, np.stack([decode(real.image(index), size) for index in batch]), device)
+            )
+            progress(batch.stop)
+        write_latents(paths[start], [real.records[index].id for index in indices], torch.cat(moments))
+    return {"images": len(real), "size": size, "codec": "folded pixels" if base is None else "vae"}
