@@ -9,7 +9,7 @@ from pathlib import Path
 from detection.data.errors import InputError
 from flows.environment import prepare_environment
 
-PRESETS = ("smoke", "cpu", "gpu", "nuimages")
+PRESETS = ("smoke", "cpu", "nuimages")
 
 
 def _init(args: argparse.Namespace) -> int:

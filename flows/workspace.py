@@ -1,5 +1,6 @@
 """A workspace: a git and DVC repository that holds one experiment."""
 
+import logging
 import os
 import shutil
 import subprocess
@@ -47,6 +48,7 @@ def create(folder: Path, preset: str, data: Path | None) -> None:
     shutil.copyfile(PRESETS / "pipeline.yaml", folder / "dvc.yaml")
     write_text(folder / ".gitignore", f"/artifacts/\n/{STATE}/\n/dvc_plots/\n")
     _git(folder, "init")
+    logging.getLogger("dvc").setLevel(logging.ERROR)
     with Repo.init(str(folder)) as repo, repo.config.edit() as config:
         config["core"].update(analytics=False, check_update=False)
     write_text(folder / ".dvcignore", f"/{STATE}/\n")

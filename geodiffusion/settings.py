@@ -14,7 +14,7 @@ NORM_GROUPS = 8
 class Scratch(Settings):
     """The small model that is built when there is no base."""
 
-    widths: tuple[Annotated[Count, Field(multiple_of=NORM_GROUPS * 2)], ...] = Field((64, 96), min_length=2)
+    widths: tuple[Annotated[Count, Field(multiple_of=NORM_GROUPS * 2)], ...] = Field(default=(64, 96), min_length=2)
     """The U-Net's channels at each resolution."""
     text_width: Annotated[Count, Field(multiple_of=4)] = 64
     text_layers: Count = 2

@@ -1,9 +1,11 @@
 """Any supported dataset to Parquet shards, with a count of everything that was dropped."""
 
+import hashlib
 import io
+import itertools
 import warnings
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,7 @@ from detection.data.shards import Header, shard_path, write_shard
 
 SHARD_BYTES = 64 * 2**20
 SPLITS = ("train", "val", "test")
+COPIES = "training images that are copies of held-out ones"
 
 
 def _assign_splits(source: Source, val_percent: int, seed: int) -> dict[str, list[Entry]]:
@@ -77,6 +80,47 @@ def _placed(entry: Entry, size: tuple[int, int], source: Source) -> Record:
     return replace(entry.record, width=size[0], height=size[1], boxes=tuple(boxes), file_name=entry.record.id)
 
 
+def _stored(
+    splits: dict[str, list[Entry]], source: Source, progress: Callable[[int], None]
+) -> Iterator[tuple[str, Record, bytes]]:
+    """Each usable image with its split. Held-out images come first, so that training can leave out their copies."""
+    broken, held_out = [], set[bytes]()
+    entries = [(split, entry) for split in ("val", "test", "train") for entry in splits[split]]
+    for done, (split, entry) in enumerate(entries):
+        progress(done)
+        assert entry.path is not None
+        try:
+            data, size = _read_image(entry.path, (entry.record.width, entry.record.height))
+        except Image.UnidentifiedImageError:
+            broken.append(f"{entry.path} (not an image)")
+            continue
+        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError, Warning) as error:
+            broken.append(f"{entry.path} ({error})")
+            continue
+        digest = hashlib.sha256(data).digest()
+        if split != "train":
+            held_out.add(digest)
+        elif digest in held_out:
+            source.dropped[COPIES] += 1
+            continue
+        yield split, _placed(entry, size, source), data
+    if broken:
+        raise InputError(f"{len(broken)} of {len(entries)} images cannot be used: {first_few(broken)}")
+
+
+def _write_split(out: Path, split: str, header: Header, rows: Iterable[tuple[Record, bytes]]) -> list[Record]:
+    records, waiting, size, shards = [], [], 0, itertools.count()
+    for record, data in rows:
+        records.append(record)
+        waiting.append((record, data))
+        if (size := size + len(data)) >= SHARD_BYTES:
+            write_shard(shard_path(out, split, next(shards)), header, waiting)
+            waiting, size = [], 0
+    if waiting:
+        write_shard(shard_path(out, split, next(shards)), header, waiting)
+    return records
+
+
 def ingest(
     source: Source, out: Path, val_percent: int = 20, seed: int = 0, progress: Callable[[int], None] = lambda _: None
 ) -> dict[str, Any]:
@@ -86,38 +130,29 @@ def ingest(
     if not any(entry.record.boxes for entry in source.entries):
         raise InputError(f"the dataset has no boxes in {source.format} form")
     header = Header(tuple(source.categories), source.format)
-    splits, classes, broken, done = {}, Counter[int](), [], 0
-    for split, entries in _assign_splits(source, val_percent, seed).items():
-        rows: list[tuple[Record, bytes]] = []
-        shards = held = boxes = targets = 0
-        for at, entry in enumerate(entries, 1):
-            assert entry.path is not None
-            try:
-                data, size = _read_image(entry.path, (entry.record.width, entry.record.height))
-            except Image.UnidentifiedImageError:
-                broken.append(f"{entry.path} (not an image)")
-            except (OSError, ValueError, SyntaxError, Image.DecompressionBombError, Warning) as error:
-                broken.append(f"{entry.path} ({error})")
-            else:
-                record = _placed(entry, size, source)
-                rows.append((record, data))
-                classes.update(box.label for box in record.boxes)
-                held, boxes, targets = held + len(data), boxes + len(record.boxes), targets + len(record.targets)
-            if held >= SHARD_BYTES or (rows and at == len(entries)):
-                write_shard(shard_path(out, split, shards), header, rows)
-                rows, held, shards = [], 0, shards + 1
-            progress(done := done + 1)
-        if not targets and split != "test" and not broken:
-            raise InputError(f"the {split} split has no boxes to {'learn' if split == 'train' else 'score'}")
-        if entries:
-            splits[split] = {"images": len(entries), "boxes": boxes, "targets": targets}
-    if broken:
-        raise InputError(f"{len(broken)} of {done} images cannot be used: {first_few(broken)}")
+    stored = _stored(_assign_splits(source, val_percent, seed), source, progress)
+    written = {
+        split: _write_split(out, split, header, (row[1:] for row in rows))
+        for split, rows in itertools.groupby(stored, key=lambda row: row[0])
+    }
+    for split in ("train", "val"):
+        if not any(record.targets for record in written.get(split, ())):
+            why = f", after dropping {source.dropped[COPIES]} {COPIES}" if source.dropped[COPIES] else ""
+            raise InputError(f"the {split} split has no boxes{why}")
+    classes = Counter(box.label for records in written.values() for record in records for box in record.boxes)
     return {
         "source": source.format,
-        "images": done,
+        "images": sum(map(len, written.values())),
         "boxes": classes.total(),
-        "splits": splits,
+        "splits": {
+            split: {
+                "images": len(records),
+                "boxes": sum(len(record.boxes) for record in records),
+                "targets": sum(len(record.targets) for record in records),
+            }
+            for split in SPLITS
+            if (records := written.get(split))
+        },
         "classes": {name: classes[label] for label, name in enumerate(header.class_names)},
         "dropped": dict(+source.dropped),
         "notes": dict(+source.notes),

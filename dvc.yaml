@@ -1,0 +1,190 @@
+# The experiment's graph. params.yaml decides which stages there are, so this file needs no edits.
+# Run `geodiffusion run` or `dvc repro report`. A bare `dvc repro` also builds arms that are not listed.
+stages:
+  stamp:
+    cmd: geodiffusion stage stamp
+    always_changed: true
+    outs: [artifacts/stamp]
+
+  ingest:
+    cmd: geodiffusion stage ingest
+    params: [data]
+    deps: [artifacts/stamp/code-ingest, artifacts/stamp/source-data]
+    outs: [artifacts/ingest, artifacts/records/ingest.json]
+
+  encode:
+    cmd: geodiffusion stage encode
+    params: [generator.base, generator.size]
+    deps: [artifacts/stamp/code-encode, artifacts/stamp/source-generator, artifacts/ingest]
+    outs: [artifacts/encode, artifacts/records/encode.json]
+
+  split:
+    matrix:
+      budget: ${budgets}
+      draw: ${draws}
+    cmd: geodiffusion stage split --budget ${item.budget} --draw ${item.draw}
+    deps: [artifacts/stamp/code-split, artifacts/ingest]
+    outs:
+      - artifacts/real/data/${key}
+      - artifacts/records/split-${key}.json
+
+  finetune:
+    matrix:
+      budget: ${budgets}
+      draw: ${draws}
+    cmd: geodiffusion stage finetune --arm subset --budget ${item.budget} --draw ${item.draw}
+    params: [generator, finetune]
+    deps:
+      - artifacts/stamp/code-finetune
+      - artifacts/stamp/source-generator
+      - artifacts/ingest
+      - artifacts/encode
+      - artifacts/real/data/${key}
+    outs:
+      - artifacts/subset/generator/${key}
+      - artifacts/records/finetune-subset-${key}.json
+
+  # The full arm has one generator for all budgets.
+  finetune_full:
+    matrix:
+      draw: ${draws}
+    cmd: geodiffusion stage finetune --arm full --draw ${item.draw}
+    params: [generator, finetune]
+    deps: [artifacts/stamp/code-finetune, artifacts/stamp/source-generator, artifacts/ingest, artifacts/encode]
+    outs:
+      - artifacts/full/generator/${key}
+      - artifacts/records/finetune-full-${key}.json
+
+  sample:
+    matrix:
+      budget: ${budgets}
+      draw: ${draws}
+    cmd: geodiffusion stage sample --arm subset --budget ${item.budget} --draw ${item.draw}
+    params: [augment, layouts, sampler]
+    deps:
+      - artifacts/stamp/code-sample
+      - artifacts/ingest
+      - artifacts/real/data/${key}
+      - artifacts/subset/generator/${key}
+    outs:
+      - artifacts/subset/data/${key}
+      - artifacts/records/sample-subset-${key}.json
+
+  sample_full:
+    matrix:
+      budget: ${budgets}
+      draw: ${draws}
+    cmd: geodiffusion stage sample --arm full --budget ${item.budget} --draw ${item.draw}
+    params: [augment, layouts, sampler]
+    deps:
+      - artifacts/stamp/code-sample
+      - artifacts/ingest
+      - artifacts/real/data/${key}
+      - artifacts/full/generator/${item.draw}
+    outs:
+      - artifacts/full/data/${key}
+      - artifacts/records/sample-full-${key}.json
+
+  train:
+    matrix: &runs
+      detector: ${detectors}
+      arm: ${arms}
+      budget: ${budgets}
+      draw: ${draws}
+      seed: ${seeds}
+    cmd: >-
+      geodiffusion stage train --detector ${item.detector} --arm ${item.arm}
+      --budget ${item.budget} --draw ${item.draw} --seed ${item.seed}
+    params:
+      - ${item.detector}
+      - rule
+      - augment
+    deps:
+      - artifacts/stamp/code-train
+      - artifacts/stamp/source-${item.detector}
+      - artifacts/ingest
+      # For the real arm these two are one path, so no generator is upstream.
+      - artifacts/real/data/${item.budget}-${item.draw}
+      - artifacts/${item.arm}/data/${item.budget}-${item.draw}
+    outs:
+      - artifacts/${item.arm}/detector/${item.detector}-${item.budget}-${item.draw}-${item.seed}
+      - artifacts/records/train-${key}.json
+
+  evaluate:
+    matrix: *runs
+    cmd: >-
+      geodiffusion stage evaluate --detector ${item.detector} --arm ${item.arm}
+      --budget ${item.budget} --draw ${item.draw} --seed ${item.seed}
+    params: [evaluate]
+    deps:
+      - artifacts/stamp/code-evaluate
+      - artifacts/ingest
+      - artifacts/${item.arm}/detector/${item.detector}-${item.budget}-${item.draw}-${item.seed}
+    outs:
+      - artifacts/${item.arm}/scores/${item.detector}-${item.budget}-${item.draw}-${item.seed}
+      - artifacts/records/evaluate-${key}.json
+
+  judge:
+    cmd: geodiffusion stage judge
+    params: [judge, augment]
+    deps: [artifacts/stamp/code-judge, artifacts/stamp/source-judge, artifacts/ingest]
+    outs: [artifacts/judge, artifacts/records/judge.json]
+
+  fidelity:
+    matrix:
+      budget: ${budgets}
+      draw: ${draws}
+    cmd: geodiffusion stage fidelity --arm subset --budget ${item.budget} --draw ${item.draw}
+    params: [fidelity, sampler, evaluate.split]
+    deps:
+      - artifacts/stamp/code-fidelity
+      - artifacts/ingest
+      - artifacts/judge
+      - artifacts/subset/generator/${key}
+    outs:
+      - artifacts/subset/fidelity/${key}
+      - artifacts/records/fidelity-subset-${key}.json
+
+  fidelity_full:
+    matrix:
+      draw: ${draws}
+    cmd: geodiffusion stage fidelity --arm full --draw ${item.draw}
+    params: [fidelity, sampler, evaluate.split]
+    deps:
+      - artifacts/stamp/code-fidelity
+      - artifacts/ingest
+      - artifacts/judge
+      - artifacts/full/generator/${key}
+    outs:
+      - artifacts/full/fidelity/${key}
+      - artifacts/records/fidelity-full-${key}.json
+
+  # Depending on an arm's whole folder puts every stage that writes there upstream.
+  report_arm:
+    matrix:
+      arm: ${arms}
+    cmd: geodiffusion stage report_arm --arm ${item.arm}
+    params: [budgets, detectors, draws, seeds]
+    deps:
+      - artifacts/stamp/code-report_arm
+      - artifacts/ingest
+      - artifacts/${item.arm}
+    outs:
+      - artifacts/report_arm/${item.arm}
+      - artifacts/records/report_arm-${item.arm}.json
+
+  report:
+    cmd: geodiffusion stage report
+    params: [arms, rule]
+    deps: [artifacts/stamp/code-report, artifacts/ingest, artifacts/report_arm]
+    outs: [artifacts/report, artifacts/records/report.json]
+
+metrics:
+  - artifacts/report/metrics.json
+
+plots:
+  - artifacts/report/curves.csv:
+      template: artifacts/report/curves.vega.json
+      title: mAP against the budget of real images
+      x: budget
+      y: mAP

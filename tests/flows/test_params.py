@@ -1,0 +1,93 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from flows.cli import PRESETS as PRESET_NAMES
+from flows.cli import main
+from flows.edits import edited, parse_setting
+from flows.workspace import PRESETS
+from tasks.params import parse_params, read_yaml
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def workspace(tmp_path, monkeypatch):
+    (tmp_path / ".dvc").mkdir()
+    (tmp_path / "dvc.yaml").touch()
+    (tmp_path / "params.yaml").write_text((PRESETS / "smoke.yaml").read_text())
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DVC_ROOT", "")  # So that it is restored.
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    "setting, message",
+    [
+        ("budgets=[0,50]", "budgets: should be greater than or equal to 1, not 0"),
+        ("budgets=[0.1]", "budgets: should be a valid integer, not 0.1"),
+        ("budgets=[50,50]", "budgets: list at least one, and each only once"),
+        ("seeds=3", "seeds must be a list in square brackets, not 3"),
+        ("arms=[real,sub]", "'real', 'subset' or 'full', not 'sub'"),
+        ("finetune.stepz=5", "unknown key finetune.stepz (did you mean steps?)"),
+        ("rule.x=5", "unknown key rule.x"),
+        ("finetune.epochs=5", "finetune: give one of steps and epochs"),
+        ("data.path=/no/such/folder", "data.path: /no/such/folder does not exist"),
+        ("data.path=..", "holds the workspace"),
+        ("generator.base=./missing", "generator.base: './missing' is neither"),
+        ("generator.size=[66,48]", "size must be a multiple of 4"),
+        ("sampler.name=plms", "plms needs a generator.base"),
+        ("budgets", "write KEY=VALUE"),
+        ("budgets=[1", "not valid YAML"),
+    ],
+)
+def test_a_bad_setting_gets_one_line_and_changes_nothing(workspace, capsys, setting, message):
+    assert main(["run", "--set", "draws=[1]", "--set", setting]) == 2
+    [line] = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert (workspace / "params.yaml").read_text() == (PRESETS / "smoke.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    "old, new, message",
+    [("rule:", "rules:", "unknown key rules"), ("draws:", "seeds:", "duplicate key"), ("  flip", "\tflip", ", line ")],
+)
+def test_a_bad_file_gets_one_line(workspace, capsys, old, new, message):
+    (workspace / "params.yaml").write_text((workspace / "params.yaml").read_text().replace(old, new))
+    assert main(["run"]) == 2
+    [line] = capsys.readouterr().err.splitlines()
+    assert "params.yaml" in line and message in line
+
+
+def test_set_changes_only_its_own_lines():
+    text, params = edited(PRESETS / "cpu.yaml", list(map(parse_setting, ["finetune.lr=1e-4", "sampler={steps: 9}"])))
+    assert (params.finetune.lr, params.sampler.steps, params.sampler.name) == (0.0001, 9, "ddim")
+    assert len(set(text.splitlines()) - set((PRESETS / "cpu.yaml").read_text().splitlines())) == 2
+
+
+@pytest.mark.parametrize("name", PRESET_NAMES)
+def test_presets_state_every_setting(name):
+    raw = read_yaml(PRESETS / f"{name}.yaml")
+    full = parse_params(raw).model_dump(mode="json")
+    if full["generator"]["base"]:
+        full["generator"]["scratch"] = {}
+    assert raw == full
+
+
+@pytest.mark.parametrize("name, preset", [("params.yaml", "cpu.yaml"), ("dvc.yaml", "pipeline.yaml")])
+def test_the_checkout_is_a_workspace_of_the_cpu_preset(name, preset):
+    tracked = subprocess.run(["git", "show", f":{name}"], cwd=CHECKOUT, capture_output=True, check=True).stdout
+    assert tracked == (PRESETS / preset).read_bytes()
+
+
+def test_init_leaves_other_folders_alone(workspace, capsys):
+    assert main(["init", "."]) == main(["init", "new", "--data", "missing"]) == main(["ingest", ".", "."]) == 2
+    assert len(capsys.readouterr().err.splitlines()) == 3 and not (workspace / "new").exists()
+
+
+def test_the_libraries_import_without_the_orchestrators():
+    modules = "geodiffusion.checkpoint, detection.checkpoint, detection.data.formats.detect"
+    check = f"import sys, {modules}; sys.exit(bool({{'prefect', 'dvc', 'nuimages'}} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0

@@ -1,0 +1,156 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from diffusers import PNDMScheduler, StableDiffusionPipeline
+from samples import COLOURS, NAMES, smoke
+
+from detection.data.errors import InputError
+from detection.data.images import decode
+from detection.data.shards import Shards
+from geodiffusion.checkpoint import load_generator, new_generator, save_generator
+from geodiffusion.codec import Codec
+from geodiffusion.finetuning import Lessons, parameter_groups
+from geodiffusion.latents import Latents, encode_mirrors, write_latents
+from geodiffusion.layouts import fidelity_layout
+from geodiffusion.location import Grid
+from geodiffusion.sampler import generate, starting_noise
+from geodiffusion.settings import Sampler
+from tasks.training import train
+
+SIZE = (64, 48)
+
+
+def start(params):
+    torch.manual_seed(0)
+    return new_generator(params.generator, NAMES)
+
+
+def lessons(generator, params, squares, folder):
+    real = Shards(squares, "train")
+    pixels = np.stack([decode(real.image(index), SIZE) for index in range(len(real))])
+    moments = encode_mirrors(generator.codec, pixels, torch.device("cpu"))
+    write_latents(folder / "latents.safetensors", [record.id for record in real.records], moments)
+    return Lessons(real.records, Latents(folder), generator.prompter, params.finetune, 0)
+
+
+def finetune(generator, params, squares, folder):
+    batches, recipe = lessons(generator, params, squares, folder), params.finetune
+    more = {"checkpoint": folder / "state", "runtime": params.runtime, "groups": parameter_groups(generator, recipe)}
+    train(generator, batches, recipe, steps=recipe.steps, seed=0, **more)
+
+
+def layouts(generator, squares):
+    return [fidelity_layout(record, generator.prompter, SIZE)[0] for record in Shards(squares, "val").records]
+
+
+def obedience(images, layouts):
+    """The overlap between where each colour was asked for and where it was drawn."""
+    nearest = np.linalg.norm(images[..., None, :] - np.array([*COLOURS, (128, 128, 128)]), axis=-1).argmin(-1)
+    asked = np.full_like(nearest, 2)
+    for mask, layout in zip(asked, layouts, strict=True):
+        for box in layout.boxes:
+            x1, y1, x2, y2 = map(round, box.xyxy)
+            mask[y1:y2, x1:x2] = box.label
+    return ((nearest == asked) & (asked < 2)).sum() / ((nearest < 2) | (asked < 2)).sum()
+
+
+def test_it_learns_to_draw_unseen_layouts_and_its_saved_copy_agrees(squares, tmp_path):
+    params = smoke(finetune__steps=250, generator__scratch__widths=[32, 32])
+    generator = start(params)
+    asked = layouts(generator, squares)
+    assert obedience(generate(generator, asked, params.sampler), asked) < 0.2
+    finetune(generator, params, squares, tmp_path)
+    images = generate(generator, asked, params.sampler)
+    assert obedience(images, asked) > 0.7 > 2 * obedience(images[::-1], asked)
+    save_generator(generator, tmp_path / "saved")
+    assert np.array_equal(generate(load_generator(tmp_path / "saved"), asked, params.sampler), images)
+
+
+@pytest.mark.parametrize("name", ["ddim", "dpm"])
+def test_an_image_depends_on_its_seed_and_not_on_its_batch(name, squares):
+    generator, sampler = start(smoke()), Sampler(name=name, steps=3, guidance=2.0)
+    asked = layouts(generator, squares)[:5]
+    together = generate(generator, asked, sampler).astype(int)
+    assert np.abs(generate(generator, asked[3:4], sampler) - together[3]).max() <= 1
+    assert np.abs(generate(generator, [replace(asked[3], seed=1)], sampler) - together[3]).max() > 10
+
+
+def test_lessons_flip_pixels_with_labels_and_drop_a_tenth_of_prompts(squares, tmp_path):
+    params = smoke(finetune__batch=100)
+    batches = lessons(start(params), params, squares, tmp_path)
+    shown = [lesson for step in range(5) for lesson in batches(step)]
+    told = [lesson for lesson in shown if lesson.layout.prompt]
+    assert 30 < len(shown) - len(told) < 70
+    assert all(bool(lesson.layout.prompt) == bool(lesson.layout.boxes) for lesson in shown)
+    images = Codec().decode(torch.stack([lesson.latent for lesson in told])).numpy()
+    for image, lesson in zip(images, told, strict=True):
+        for box in lesson.layout.boxes:
+            x1, y1, x2, y2 = box.xyxy
+            assert tuple(image[int(y1 + y2) // 4, int(x1 + x2) // 4]) == COLOURS[box.label]
+
+
+def test_the_loss_is_weighted(squares, tmp_path):
+    params = smoke()
+    generator = start(params)
+    batch, losses = lessons(generator, params, squares, tmp_path)(0), []
+    for scale in (1, 3):
+        torch.manual_seed(0)
+        losses.append(generator([replace(lesson, weights=scale * lesson.weights) for lesson in batch]).item())
+    assert losses[1] == pytest.approx(3 * losses[0], 1e-4)
+
+
+def test_the_text_encoders_rate_decays_by_layer():
+    params = smoke(generator__scratch__text_layers=2, finetune={"lr": 4.0, "text_lr": 1.0, "text_layer_decay": 0.5})
+    generator = start(params)
+    groups = {
+        id(p): (g["lr"], g["weight_decay"]) for g in parameter_groups(generator, params.finetune) for p in g["params"]
+    }
+
+    def of(ending):
+        return next(groups[id(p)] for name, p in generator.named_parameters() if name.endswith(ending))
+
+    assert [of("unet.conv_in.weight"), of("unet.conv_in.bias")] == [(4, 0.01), (4, 0)]
+    assert [of("layers.1.mlp.fc1.weight"), of("layers.0.mlp.fc1.weight")] == [(1, 0.01), (0.5, 0.01)]
+    assert [of("token_embedding.weight"), of("position_embedding.weight")] == [(0.25, 0.01), (0.25, 0)]
+
+
+def test_stable_diffusion_tunes_its_tokens_and_keeps_its_vae(stable_diffusion, squares, tmp_path):
+    params = smoke(generator={"base": str(stable_diffusion), "conditioning": "tokens"}, finetune__weight_decay=0.0)
+    generator = start(params)
+    tokens = generator.text_encoder.get_input_embeddings().weight
+    initial = torch.from_numpy(Grid(32, 24).sine_cosine(16))
+    assert torch.equal(tokens[generator.tokenizer.convert_tokens_to_ids("<l0>") :], initial)
+    finetune(generator, params, squares, tmp_path)
+    assert not torch.equal(tokens[-768:], initial)
+    torch.testing.assert_close(generator.codec.state_dict(), Codec.load(stable_diffusion).state_dict(), atol=0, rtol=0)
+    save_generator(generator, tmp_path / "saved")
+    asked, sampler = layouts(generator, squares)[:2], Sampler(steps=3)
+    assert np.array_equal(
+        generate(load_generator(tmp_path / "saved"), asked, sampler), generate(generator, asked, sampler)
+    )
+    with pytest.raises(InputError, match="location tokens already"):
+        start(smoke(generator__base=str(tmp_path / "saved")))
+
+
+def test_a_new_canvas_leaves_the_stock_pipelines_images_unchanged(stable_diffusion, squares):
+    generator = start(smoke(generator__base=str(stable_diffusion)))
+    asked = layouts(generator, squares)[:2]
+    ours = generate(generator, asked, Sampler(name="plms", steps=5, guidance=5.0))
+    scheduler = PNDMScheduler.from_pretrained(stable_diffusion / "scheduler")
+    parts = (generator.codec.vae, generator.text_encoder, generator.tokenizer, generator.unet, scheduler)
+    stock = StableDiffusionPipeline(*parts, None, None, requires_safety_checker=False)(
+        [layout.prompt for layout in asked],
+        *SIZE[::-1],
+        num_inference_steps=5,
+        guidance_scale=5.0,
+        latents=starting_noise(generator, asked),
+        output_type="np",
+    )
+    assert np.abs(ours - 255 * stock.images).max() < 0.6
+
+
+def test_a_base_that_is_not_stable_diffusion_is_named(tmp_path):
+    with pytest.raises(InputError, match="cannot load the scheduler"):
+        start(smoke(generator__base=str(tmp_path)))

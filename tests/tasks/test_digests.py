@@ -1,0 +1,46 @@
+import os
+import shutil
+
+import pytest
+
+from tasks import digests
+from tasks.digests import INSTALLED, code_digest, remembered_digest
+from tasks.jobs import SETTINGS_READ
+
+
+@pytest.mark.parametrize(
+    "file, addition, reruns",
+    [
+        ("geodiffusion/canvas.py", '# A comment.\n"""A docstring."""', set()),
+        ("geodiffusion/canvas.py", "X = 1", {"finetune", "sample", "fidelity"}),
+        ("detection/diffusiondet/matcher.py", "X = 1", {"train", "evaluate", "judge", "fidelity"}),
+        ("detection/data/formats/voc.py", "X = 1", {"ingest"}),
+        ("tasks/report/page.html", "<p>", {"report"}),
+    ],
+)
+def test_an_edit_reruns_only_the_stages_it_can_reach(file, addition, reruns, tmp_path):
+    for package in ("tasks", "geodiffusion", "detection"):
+        shutil.copytree(INSTALLED / package, tmp_path / package)
+    (tmp_path / file).write_text(f"{(tmp_path / file).read_text()}\n{addition}\n")
+    assert {kind for kind in SETTINGS_READ if code_digest(kind, tmp_path) != code_digest(kind)} == reruns
+
+
+def test_raw_data_is_known_by_content_and_read_only_when_it_changes(tmp_path, monkeypatch):
+    file = tmp_path / "labels.txt"
+
+    def digest():
+        return remembered_digest(tmp_path, [file], tmp_path / "memory.json")
+
+    file.write_text("0 0.5")
+    os.utime(file, (1, 1))
+    before = digest()
+    file.touch()
+    assert digest() == before
+    with monkeypatch.context() as patch:
+        patch.delattr(digests, "_file_digest")
+        assert digest() == before
+    stat = file.stat()
+    while file.stat().st_ctime_ns == stat.st_ctime_ns:  # The kernel's clock moves in ticks.
+        file.write_text("1 0.5")
+    os.utime(file, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert digest() != before

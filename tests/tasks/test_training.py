@@ -1,0 +1,69 @@
+from dataclasses import dataclass
+
+import pytest
+import torch
+
+from detection.data.errors import InputError
+from detection.data.order import batch_indices
+from detection.data.settings import Recipe
+from tasks.runtime import Runtime
+from tasks.training import lr_factor, train
+
+
+@dataclass
+class Point:
+    id: str
+    x: float
+
+
+class Line(torch.nn.Module):
+    def __init__(self, noise):
+        super().__init__()
+        self.slope, self.noise = torch.nn.Parameter(torch.zeros(1)), noise
+
+    def forward(self, points):
+        x = torch.tensor([point.x for point in points])
+        return ((self.slope * x - 3 * x + self.noise * torch.randn_like(x)) ** 2).mean()
+
+
+def points(step):
+    return [Point(f"point{i}", i / 10) for i in batch_indices(10, 4, 0, step)]
+
+
+def fit(checkpoint, batches=points, optimizer="adamw", noise=1.0, **runtime):
+    model, recipe = Line(noise), Recipe(steps=12, batch=4, lr=0.2, warmup=2, optimizer=optimizer)
+    runtime = Runtime(device="cpu", checkpoint_seconds=0, **runtime)
+    return train(model, batches, recipe, steps=12, seed=0, checkpoint=checkpoint, runtime=runtime), model.slope.item()
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+def test_a_resumed_run_equals_an_unbroken_one(optimizer, tmp_path):
+    asked = []
+
+    def stopping(step):
+        asked.append(step)
+        if asked == [0, 1, 2, 3, 4]:  # In the middle of the second epoch.
+            raise KeyboardInterrupt
+        return points(step)
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(tmp_path / "broken", stopping, optimizer)
+    assert fit(tmp_path / "broken", stopping, optimizer) == fit(tmp_path / "whole", points, optimizer)
+    assert asked == [*range(5), *range(4, 12)]
+
+
+def test_workers_and_accumulation_change_nothing(tmp_path):
+    whole, parts = fit(tmp_path / "a", noise=0), fit(tmp_path / "b", noise=0, device_batch=3, workers=1)
+    assert parts[0] == pytest.approx(whole[0], 1e-4)
+    assert whole[1] > 1
+
+
+def test_a_loss_that_is_not_finite_names_the_step_and_keeps_the_checkpoint(tmp_path):
+    with pytest.raises(InputError, match="nan at step 6, on images culprit"):
+        fit(tmp_path / "a", lambda step: [Point("culprit", float("nan"))] if step == 5 else points(step))
+    assert fit(tmp_path / "a") == fit(tmp_path / "b")
+
+
+def test_warm_up_fits_a_short_run_and_the_rate_drops_on_time():
+    recipe = Recipe(steps=12, batch=1, lr=1.0, warmup=500, decay=(0.5, 0.75))
+    assert [lr_factor(recipe, step, 12) for step in (0, 3, 5, 6, 9)] == pytest.approx([0.25, 1, 1, 0.1, 0.01])
