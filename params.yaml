@@ -28,7 +28,7 @@ generator:
   scratch: {widths: [48, 64], text_width: 64, text_layers: 2, prompt_tokens: 112}
 
 finetune:
-  steps: 900
+  steps: 750
   epochs: null           # or passes over the budget, in place of steps
   batch: 4
   optimizer: adamw
@@ -63,17 +63,17 @@ faster_rcnn:
 diffusiondet:
   size: [128, 96]
   backbone: {name: resnet18, weights: timm/resnet18.a1_in1k, stages: 2, width: 48}
-  proposals: 100
-  stages: 3
+  proposals: 80
+  stages: 5
   heads: 4
   pool: 5
   pool_samples: 1
-  level_size: 96
+  level_size: 256
   dynamic_width: 8
   feedforward_width: 128
   signal_scale: 2.0
   box_init: zero         # the published xavier does not settle in a run this short
-  train: {steps: 1300, epochs: null, batch: 2, optimizer: adamw, lr: 1.5e-3, weight_decay: 1.0e-4, warmup: 50, decay: cosine, clip: 1.0}
+  train: {steps: 1400, epochs: null, batch: 2, optimizer: adamw, lr: 1.5e-3, weight_decay: 1.0e-4, warmup: 50, decay: cosine, clip: 1.0}
 
 judge:                   # the Faster R-CNN that measures fidelity
   size: [128, 96]
