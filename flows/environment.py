@@ -1,6 +1,8 @@
 """The environment that the command and everything it starts run in."""
 
+import io
 import os
+import sys
 import sysconfig
 
 NO_USAGE_REPORTS = {
@@ -23,6 +25,8 @@ END_WITH_STDIN = "GEODIFFUSION_END_WITH_STDIN"
 
 def prepare_environment() -> None:
     """Call this before Prefect, DVC or Hugging Face is imported."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     os.environ.update({**DEFAULTS, **os.environ, **NO_USAGE_REPORTS})
     # A scheduler's PATH lacks this environment, and stages start by the console script.
     os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])

@@ -29,6 +29,11 @@ def prefect_server(workspace: Path) -> Iterator[None]:
     os.environ.setdefault("PREFECT_LOGGING_LEVEL", "CRITICAL")  # The flow reports each stage itself.
     os.environ.setdefault("PREFECT_SERVER_LOGGING_LEVEL", "CRITICAL")
     if os.environ.get("PREFECT_API_URL"):
+        from prefect import get_client
+
+        with get_client(sync_client=True, httpx_settings={"timeout": 10}) as client:
+            if problem := client.api_healthcheck():
+                raise InputError(f"PREFECT_API_URL names a server that does not answer: {problem}")
         yield
         return
     with socket.create_server(("127.0.0.1", 0)) as listener:

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from detection.data.errors import InputError
 from detection.data.files import write_text
-from detection.data.formats.detect import detect_format
+from detection.data.formats.detect import formats_in
 from detection.data.formats.folder import Folder
 from flows.edits import edited
 from tasks.scratch import STATE
@@ -37,7 +37,7 @@ def create(folder: Path, preset: str, data: Path | None) -> None:
         data = data.expanduser().resolve()
         if folder.resolve().is_relative_to(data):
             raise InputError(f"{folder} is inside the dataset {data}: choose a place outside it")
-        detect_format(Folder(data))
+        formats_in(Folder(data))
     elif preset not in FOR_DRAWN_SCENES:
         raise InputError(f"the {preset} preset needs a dataset: give --data PATH")
     params, _ = edited(PRESETS / f"{preset}.yaml", [("data.path", str(data))] if data else [])

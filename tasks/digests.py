@@ -68,6 +68,8 @@ def _module(root: Path, name: str) -> tuple[str, frozenset[str]]:
     for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom):
             named |= {str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)}
+        elif isinstance(node, ast.Import):
+            named |= {alias.name for alias in node.names}
     ours = {other for other in named if other.split(".")[0] in ("tasks", "geodiffusion", "detection")}
     modules = {other for other in ours if root.joinpath(*other.split(".")).with_suffix(".py").is_file()}
     templates = [_file_digest(file) for file in sorted(path.parent.glob(f"{path.stem}.*")) if file != path]

@@ -1,7 +1,7 @@
 """Aligned RoIAlign over a feature pyramid, as one weighted lookup.
 
 It gives torchvision's values, in the layout that the head reads, with no pass for each level.
-torchvision's backward pass alone took a fifth of a training step on a CPU.
+On a CPU, torchvision's backward pass would be the costliest operation of a training step.
 """
 
 from collections.abc import Sequence

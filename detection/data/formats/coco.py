@@ -43,7 +43,9 @@ def _labels(categories: list[dict[str, Any]], source: Source) -> dict[str, int]:
     known = {category.name: label for label, category in enumerate(source.categories)}
     labels = {}
     for category in sorted(categories, key=lambda category: (len(str(category["id"])), str(category["id"]))):
-        id, name = str(category["id"]), str(category["name"])
+        id, name = str(category["id"]), str(category["name"]).strip()
+        if category["name"] is None or not name:
+            raise ValueError(f"category {id} has no name")
         if id in labels:
             raise ValueError(f"two categories have the id {id}")
         if name not in known:
@@ -81,6 +83,7 @@ def _read_file(path: Path, split: str, folder: Folder, source: Source) -> None:
             negative_labels=tuple(labels[str(c)] for c in image.get("neg_category_ids", ())),
             non_exhaustive_labels=tuple(labels[str(c)] for c in image.get("not_exhaustive_category_ids", ())),
         )
+        source.notes["images with LVIS's partial labels, treated as fully labelled"] += "neg_category_ids" in image
         source.entries.append(Entry(split, record, found))
 
 

@@ -10,25 +10,30 @@ from detection.data.formats.source import Source
 from detection.data.settings import Format
 
 
-def detect_format(folder: Folder) -> Format:
+def formats_in(folder: Folder) -> list[Format]:
+    """The formats that the folder has labels in: one or more."""
     if nuimages.versions(folder):
-        return "nuimages"
+        return ["nuimages"]
     present: dict[Format, object] = {
         "coco": coco.annotation_files(folder),
         "voc": voc.is_present(folder),
         "yolo": yolo.is_present(folder),
     }
-    found = [name for name, signs in present.items() if signs]
-    if not found:
+    if not any(present.values()):
         raise InputError(f"{folder.root} holds no labels in nuImages, COCO, Pascal VOC or YOLO form")
-    if len(found) > 1:
-        raise InputError(f"{folder.root} has {' and '.join(found)} labels: choose one with data.format")
-    return found[0]
+    return [name for name, signs in present.items() if signs]
 
 
 def read_source(root: Path, format: Format | Literal["auto"] = "auto", keep_maskless: bool = True) -> Source:
     folder = Folder(root)
-    format = detect_format(folder) if format == "auto" else format
-    if format == "nuimages":
-        return nuimages.read(folder, keep_maskless)
-    return {"coco": coco.read, "voc": voc.read, "yolo": yolo.read}[format](folder)
+    found = formats_in(folder) if format == "auto" else [format]
+    if len(found) > 1:
+        raise InputError(
+            f"{root} has {' and '.join(found)} labels: choose one with data.format, or --format for ingest"
+        )
+    if found == ["nuimages"]:
+        source = nuimages.read(folder, keep_maskless)
+    else:
+        source = {"coco": coco.read, "voc": voc.read, "yolo": yolo.read}[found[0]](folder)
+    source.dropped["image files that no split lists"] += len(set(folder.images) - {e.path for e in source.entries})
+    return source

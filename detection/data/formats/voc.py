@@ -72,7 +72,6 @@ def read(folder: Folder) -> Source:
         home = next((parent for parent in path.parents if parent in homes), None)
         splits = listed.pop((home, path.stem), []) if home else [folder.split_of(path.parent) or "train"]
         if not splits:
-            source.dropped["images in no split list"] += 1
             continue
         # Files are often renamed in pairs, which leaves the name inside stale.
         found = folder.find_image(path.stem, path, splits[0]) or folder.find_image(written, path, splits[0])

@@ -72,13 +72,13 @@ def _images(written: str, description: Path, base: str, folder: Folder) -> list[
     return []
 
 
-def _boxes(path: Path, classes: int) -> tuple[Box, ...]:
+def _boxes(path: Path, classes: int, pose: bool) -> tuple[Box, ...]:
     boxes = []
     for at, line in enumerate(_lines(path), 1):
         if not line:
             continue
         try:
-            label, *values = map(number, line.split())
+            label, *values = map(number, line.split()[: 5 if pose else None])  # Key points would pass for a polygon.
         except ValueError:
             raise InputError(f"{path}, line {at}: expected numbers separated by spaces") from None
         if not label.is_integer() or not 0 <= label < classes:
@@ -118,11 +118,15 @@ def read(folder: Folder) -> Source:
     if not listed:
         listed = [(folder.split_of(image.parent) or "train", folder.name_of(image), image) for image in folder.images]
 
-    texts = set(folder.ending(".txt"))
+    texts, used = set(folder.ending(".txt")), set[Path]()
     for split, written, image in listed:
-        labels = _label_file(image, texts, folder) if image else None
+        if labels := _label_file(image, texts, folder) if image else None:
+            used.add(labels)
         source.notes["images with no label file, read as having no objects"] += bool(image and not labels)
-        boxes = _boxes(labels, len(names)) if labels else ()
+        boxes = _boxes(labels, len(names), "kpt_shape" in about) if labels else ()
         record = Record(folder.name_of(image) if image else written, 0, 0, boxes, image.stem if image else None)
         source.entries.append(Entry(split, record, image, relative=True))
+    homes = {labels.parent for labels in used}
+    unused = [text for text in texts - used if text.parent in homes and text.stem not in ("classes", *SPLIT_WORDS)]
+    source.dropped["label files that have no image"] += len(unused)
     return source

@@ -103,6 +103,12 @@ def test_a_copy_of_a_held_out_file_is_never_trained_on(tmp_path):
     assert summary["splits"]["train"]["images"] == 2
 
 
+def test_files_that_nothing_refers_to_are_counted(tmp_path):
+    yolo(tmp_path / "in")
+    (tmp_path / "in/train/images/train0.png").rename(tmp_path / "in/stray.png")
+    assert run(tmp_path)["dropped"] == {"label files that have no image": 1, "image files that no split lists": 1}
+
+
 def test_validation_that_repeats_training_is_replaced_by_a_seeded_split(tmp_path):
     yolo(tmp_path / "in")
     (tmp_path / "in/data.yaml").write_text("train: train/images\nval: train/images\nnames: [red, blue]")
