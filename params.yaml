@@ -64,7 +64,7 @@ diffusiondet:
   size: [128, 96]
   backbone: {name: resnet18, weights: timm/resnet18.a1_in1k, stages: 2, width: 48}
   proposals: 80
-  stages: 5
+  stages: 4
   heads: 4
   pool: 5
   pool_samples: 1
@@ -72,7 +72,7 @@ diffusiondet:
   dynamic_width: 8
   feedforward_width: 128
   signal_scale: 2.0
-  box_init: zero         # the published xavier does not settle in a run this short
+  init: still            # the published xavier does not settle in a run this short
   train: {steps: 1400, epochs: null, batch: 2, optimizer: adamw, lr: 1.5e-3, weight_decay: 1.0e-4, warmup: 50, decay: cosine, clip: 1.0}
 
 judge:                   # the Faster R-CNN that measures fidelity

@@ -50,8 +50,8 @@ class DiffusionDetSettings(DetectorSettings):
     dynamic_width: Count = 64
     feedforward_width: Count = 2048
     signal_scale: Positive = 2.0
-    box_init: Literal["xavier", "zero"] = "xavier"
-    """With `zero`, each stage starts by leaving its boxes where they are, which a short run needs."""
+    init: Literal["xavier", "still"] = "xavier"
+    """The decoder's starting weights. A short run needs `still`."""
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:

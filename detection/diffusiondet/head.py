@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -50,6 +51,18 @@ class Stage(nn.Module):
         self.to_logits, self.to_deltas = nn.Linear(width, classes), nn.Linear(width, 4)
         nn.init.constant_(self.to_logits.bias, math.log(PRIOR / (1 - PRIOR)))
 
+    def start_still(self) -> None:
+        """Start by moving no box, and by filtering every RoI alike.
+
+        From Xavier's weights, boxes fly off and each proposal sees its RoI through a different random
+        filter. A long run outgrows that; a short one does not.
+        """
+        for part in (self.attention.out_proj, self.feedforward[2], self.modulation, self.to_deltas):
+            for parameter in part.parameters():
+                nn.init.zeros_(parameter)
+        nn.init.zeros_(self.interaction.matrices.weight)
+        nn.init.normal_(self.interaction.matrices.bias)
+
     def forward(self, feature: Tensor, rois: Tensor, time: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """feature [B, N, C], rois [B·N, cells, C] and time [B, 4C] to the next feature, logits and deltas."""
         feature = self.norms[0](feature + self.attention(feature, feature, feature, need_weights=False)[0])
@@ -69,10 +82,9 @@ class Head(nn.Module):
         for parameter in self.parameters():
             if parameter.dim() > 1:
                 nn.init.xavier_uniform_(parameter)
-        if settings.box_init == "zero":
-            for name, parameter in self.named_parameters():
-                if ".to_deltas." in name:
-                    nn.init.zeros_(parameter)
+        if settings.init == "still":
+            for stage in self.stages:
+                cast(Stage, stage).start_still()
 
     def forward(self, maps: Sequence[Tensor], xyxy: Tensor, times: Tensor) -> tuple[Tensor, Tensor]:
         """Noisy boxes [B, N, 4] at times [B] to every stage's logits [S, B, N, K] and boxes [S, B, N, 4]."""

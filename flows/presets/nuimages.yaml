@@ -73,7 +73,7 @@ diffusiondet:            # the published size, on its own schedule of about 61 e
   dynamic_width: 64
   feedforward_width: 2048
   signal_scale: 2.0
-  box_init: xavier
+  init: xavier
   train: {steps: null, epochs: 61, batch: 16, optimizer: adamw, lr: 2.5e-5, weight_decay: 1.0e-4, warmup: 1000, decay: [0.7778, 0.9333], clip: 1.0}
 
 judge:                   # the Faster R-CNN that measures fidelity

@@ -72,7 +72,7 @@ diffusiondet:
   dynamic_width: 8
   feedforward_width: 32
   signal_scale: 2.0
-  box_init: zero         # the published xavier does not settle in a run this short
+  init: still            # the published xavier does not settle in a run this short
   train: {steps: 8, epochs: null, batch: 2, optimizer: adamw, lr: 1.5e-3, weight_decay: 1.0e-4, warmup: 50, decay: cosine, clip: 1.0}
 
 judge:                   # the Faster R-CNN that measures fidelity

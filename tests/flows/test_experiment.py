@@ -136,13 +136,15 @@ def test_jobs_read_and_write_what_dvc_watches(workspace):
         assert job.kind not in ("finetune", "sample", "train") or "judge" not in job.inputs
 
 
-def test_plain_dvc_does_the_same_work(workspace):
-    job = Job("train", "diffusiondet", "subset", 50, 0, 0)
-    before = (job.output / "model.safetensors").read_bytes(), rows(workspace, "results.csv")
-    for folder in (job.output, "artifacts/report", ".dvc/cache"):
+def test_plain_dvc_makes_the_same_artifacts_from_nothing(workspace):
+    def digests():
+        return {path.name: read_json(path)["digest"] for path in Path("artifacts/records").iterdir()}
+
+    before = digests()
+    for folder in ("artifacts", ".dvc/cache"):
         shutil.rmtree(folder)
-    assert "> geodiffusion stage train" in command(workspace, "dvc", "repro", "report")
-    assert ((job.output / "model.safetensors").read_bytes(), rows(workspace, "results.csv")) == before
+    assert command(workspace, "dvc", "repro", "report").count("> geodiffusion stage") == 19
+    assert digests() == before
     assert stale(workspace) == set()
 
 

@@ -27,7 +27,7 @@ def boxes(*shape, largest=60):
 
 def small(steps):
     torch.manual_seed(0)
-    model = DiffusionDet(smoke().diffusiondet, "abc").eval()
+    model = DiffusionDet(smoke(diffusiondet__init="xavier").diffusiondet, "abc").eval()
     model.sampling = BoxSampling(boxes=12, steps=steps)
     return model
 
@@ -50,7 +50,7 @@ def test_the_head_has_the_published_size():
 
 @pytest.mark.parametrize("classes", [3, 4])
 def test_only_the_class_bias_gets_the_prior(classes):
-    stage = Head(smoke(diffusiondet__box_init="xavier").diffusiondet, classes).stages[0]
+    stage = Head(smoke(diffusiondet__init="xavier").diffusiondet, classes).stages[0]
     assert stage.to_logits.bias.tolist() == pytest.approx([-4.595] * classes, abs=1e-3)
     assert stage.to_deltas.bias.abs().max() < 1
 
