@@ -21,6 +21,7 @@ from detection.data.files import by_rename
 from detection.data.seeds import seed_for
 from detection.data.settings import Recipe
 from tasks.device import device_for
+from tasks.muon import Muon
 from tasks.progress import Progress
 from tasks.runtime import Runtime
 
@@ -45,7 +46,9 @@ def lr_factor(recipe: Recipe, step: int, steps: int) -> float:
     return 0.1 ** sum(step >= fraction * steps for fraction in recipe.decay)
 
 
-def _optimizer(groups: Sequence[dict[str, Any]], recipe: Recipe) -> torch.optim.Optimizer:
+def _optimizer(model: nn.Module, groups: Sequence[dict[str, Any]], recipe: Recipe) -> torch.optim.Optimizer:
+    if recipe.optimizer == "muon":
+        return Muon(model, groups, recipe.lr, recipe.weight_decay)
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(groups, recipe.lr, momentum=0.9, weight_decay=recipe.weight_decay)
     return torch.optim.AdamW(groups, recipe.lr, weight_decay=recipe.weight_decay, fused=True)
@@ -88,7 +91,7 @@ def train(
     accelerator = Accelerator(cpu=device_for(runtime).type == "cpu")
     model.to(accelerator.device).train()
     trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimizer = _optimizer(groups or [{"params": trainable}], recipe)
+    optimizer = _optimizer(model, groups or [{"params": trainable}], recipe)
     rates = [group["lr"] for group in optimizer.param_groups]
     losses = _restore(checkpoint, model, optimizer) if checkpoint.exists() else []
     prepared, optimizer = accelerator.prepare(model, optimizer)

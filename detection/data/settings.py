@@ -43,7 +43,7 @@ class Recipe(Settings):
     """Passes over the budget's real images."""
     batch: Count
     """Images per step."""
-    optimizer: Literal["adamw", "sgd"] = "adamw"
+    optimizer: Literal["adamw", "sgd", "muon"] = "adamw"
     lr: Positive
     weight_decay: NonNegative = 1e-4
     warmup: Natural = 0

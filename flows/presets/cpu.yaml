@@ -28,10 +28,10 @@ generator:
   scratch: {widths: [48, 64], text_width: 64, text_layers: 2, prompt_tokens: 112}
 
 finetune:
-  steps: 750
+  steps: 700
   epochs: null           # or passes over the budget, in place of steps
   batch: 4
-  optimizer: adamw
+  optimizer: muon        # from scratch, it learns faster than the paper's adamw
   lr: 3.0e-3
   text_lr: 1.0e-3
   text_layer_decay: 0.95

@@ -31,7 +31,7 @@ finetune:
   steps: 8
   epochs: null           # or passes over the budget, in place of steps
   batch: 4
-  optimizer: adamw
+  optimizer: muon        # from scratch, it learns faster than the paper's adamw
   lr: 3.0e-3
   text_lr: 1.0e-3
   text_layer_decay: 0.95

@@ -6,6 +6,7 @@ import torch
 from detection.data.errors import InputError
 from detection.data.order import batch_indices
 from detection.data.settings import Recipe
+from tasks.muon import orthogonalized
 from tasks.runtime import Runtime
 from tasks.training import lr_factor, train
 
@@ -19,11 +20,12 @@ class Point:
 class Line(torch.nn.Module):
     def __init__(self, noise):
         super().__init__()
-        self.slope, self.noise = torch.nn.Parameter(torch.zeros(1)), noise
+        self.slope, self.noise = torch.nn.Parameter(torch.zeros(1, 1)), noise
+        self.offset = torch.nn.Parameter(torch.ones(1))
 
     def forward(self, points):
         x = torch.tensor([point.x for point in points])
-        return ((self.slope * x - 3 * x + self.noise * torch.randn_like(x)) ** 2).mean()
+        return ((self.slope * x + self.offset - 3 * x + self.noise * torch.randn_like(x)) ** 2).mean()
 
 
 def points(step):
@@ -36,7 +38,7 @@ def fit(checkpoint, batches=points, optimizer="adamw", noise=1.0, **runtime):
     return train(model, batches, recipe, steps=12, seed=0, checkpoint=checkpoint, runtime=runtime), model.slope.item()
 
 
-@pytest.mark.parametrize("optimizer", ["adamw", "sgd"])
+@pytest.mark.parametrize("optimizer", ["adamw", "sgd", "muon"])
 def test_a_resumed_run_equals_an_unbroken_one(optimizer, tmp_path):
     asked = []
 
@@ -67,3 +69,12 @@ def test_a_loss_that_is_not_finite_names_the_step_and_keeps_the_checkpoint(tmp_p
 def test_warm_up_fits_a_short_run_and_the_rate_drops_on_time():
     recipe = Recipe(steps=12, batch=1, lr=1.0, warmup=500, decay=(0.5, 0.75))
     assert [lr_factor(recipe, step, 12) for step in (0, 3, 5, 6, 9)] == pytest.approx([0.25, 1, 1, 0.1, 0.01])
+
+
+@pytest.mark.parametrize("shape", [(6, 40), (40, 6)])
+def test_muon_evens_out_singular_values_and_keeps_the_direction(shape):
+    torch.manual_seed(0)
+    matrix = torch.randn(shape) * torch.logspace(0, 1.5, shape[0])[:, None]
+    update = orthogonalized(matrix)
+    assert torch.linalg.svdvals(update).tolist() == pytest.approx([1] * 6, abs=0.35)
+    assert (update * matrix).sum() > 0.6 * torch.linalg.svdvals(matrix).sum()
