@@ -23,8 +23,11 @@ FORMAT_VERSION = 1
 
 def _read_parts(folder: str | Path, stable_diffusion: bool) -> dict[str, Any]:
     tokenizer = CLIPTokenizer if stable_diffusion else PreTrainedTokenizerFast
+    schedule = load_part(DDPMScheduler, folder, "scheduler", weights=False)
+    if stable_diffusion:  # A folder that does not say would get diffusers' default, which is for pixels.
+        schedule.register_to_config(clip_sample=False)
     return {
-        "schedule": load_part(DDPMScheduler, folder, "scheduler", weights=False),
+        "schedule": schedule,
         "tokenizer": load_part(tokenizer, folder, "tokenizer", weights=False),
         "text_encoder": load_part(CLIPTextModel, folder, "text_encoder"),
         "unet": load_part(UNet2DConditionModel, folder, "unet"),

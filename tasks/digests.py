@@ -1,6 +1,7 @@
 """Digests of content: of folders, of raw data that is seldom read again, and of the installed code."""
 
 import ast
+import glob
 import hashlib
 import json
 import os
@@ -28,7 +29,9 @@ def _file_digest(path: Path) -> str:
 
 
 def files_under(path: Path) -> list[Path]:
-    return [path] if path.is_file() else sorted(file for file in path.rglob("[!.]*") if file.is_file())
+    """Through links, and without what is hidden, such as the `.git` of a cloned model."""
+    found = (Path(name) for name in glob.glob(f"{glob.escape(str(path))}/**", recursive=True))
+    return [path] if path.is_file() else sorted(file for file in found if file.is_file())
 
 
 def folder_digest(folder: Path) -> str:

@@ -24,3 +24,10 @@ def squares(tmp_path_factory):
     from samples import write_squares
 
     return write_squares(tmp_path_factory.mktemp("squares"))
+
+
+@pytest.fixture(scope="session")
+def stable_diffusion(tmp_path_factory):
+    from tiny_base import write_stable_diffusion
+
+    return write_stable_diffusion(tmp_path_factory.mktemp("stable_diffusion"))

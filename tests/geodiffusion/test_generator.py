@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from diffusers import PNDMScheduler, StableDiffusionPipeline
+from diffusers import DDIMScheduler, PNDMScheduler, StableDiffusionPipeline
 from samples import COLOURS, NAMES, smoke
 
 from detection.data.errors import InputError
@@ -134,11 +134,12 @@ def test_stable_diffusion_tunes_its_tokens_and_keeps_its_vae(stable_diffusion, s
         start(smoke(generator__base=str(tmp_path / "saved")))
 
 
-def test_a_new_canvas_leaves_the_stock_pipelines_images_unchanged(stable_diffusion, squares):
+@pytest.mark.parametrize("name, kind", [("plms", PNDMScheduler), ("ddim", DDIMScheduler)])
+def test_a_new_canvas_leaves_the_stock_pipelines_images_unchanged(name, kind, stable_diffusion, squares):
     generator = start(smoke(generator__base=str(stable_diffusion)))
     asked = layouts(generator, squares)[:2]
-    ours = generate(generator, asked, Sampler(name="plms", steps=5, guidance=5.0))
-    scheduler = PNDMScheduler.from_pretrained(stable_diffusion / "scheduler")
+    ours = generate(generator, asked, Sampler(name=name, steps=5, guidance=5.0))
+    scheduler = kind.from_pretrained(stable_diffusion / "scheduler", clip_sample=False)
     parts = (generator.codec.vae, generator.text_encoder, generator.tokenizer, generator.unet, scheduler)
     stock = StableDiffusionPipeline(*parts, None, None, requires_safety_checker=False)(
         [layout.prompt for layout in asked],

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 from tasks import digests
-from tasks.digests import INSTALLED, code_digest, remembered_digest
+from tasks.digests import INSTALLED, code_digest, files_under, remembered_digest
 from tasks.jobs import SETTINGS_READ
 
 
@@ -44,3 +44,11 @@ def test_raw_data_is_known_by_content_and_read_only_when_it_changes(tmp_path, mo
         file.write_text("1 0.5")
     os.utime(file, ns=(stat.st_atime_ns, stat.st_mtime_ns))
     assert digest() != before
+
+
+def test_a_models_files_include_linked_folders_and_nothing_hidden(tmp_path):
+    for name in ("model/.git/index", "model/vae/weights", "elsewhere/weights"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).touch()
+    (tmp_path / "model/unet").symlink_to(tmp_path / "elsewhere")
+    assert files_under(tmp_path / "model") == [tmp_path / f"model/{part}/weights" for part in ("unet", "vae")]

@@ -1,5 +1,6 @@
 """Stages run in this process, with no DVC, so that they can be stopped at chosen moments."""
 
+import csv
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -116,3 +117,25 @@ def test_at_100_percent_subset_and_full_share_their_work(data):
     assert first == second and read_json(FULL[0].record)["same_as"] == twin.slug
     change(finetune__steps=3)
     assert run(FULL[0]) != [first] and "same_as" not in read_json(FULL[0].record)
+
+
+def test_the_papers_preset_runs_to_the_report_when_scaled_down(stable_diffusion, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(PRESETS / "nuimages.yaml", "params.yaml")
+    backbone = {"name": "resnet18", "weights": "timm/resnet18.a1_in1k", "width": 16}
+    small = {"size": [64, 40], "backbone": backbone, "proposals": 16, "train": {"epochs": 1, "batch": 3}}
+    change(data__drawn_images=16, budgets=[50], arms=["real", "full"], runtime={"device": "cpu", "workers": 0})
+    change(generator={"base": str(stable_diffusion), "size": [64, 40], "grid": [32, 20]}, sampler__steps=2)
+    change(finetune={"epochs": 1, "batch": 4}, faster_rcnn=small, diffusiondet=small, judge=small)
+    trainings = [replace(job, arm="full") if job.arm == "subset" else job for job in TRAIN]
+    run(*SUBSET[:3], *FULL, Job("judge"), replace(FULL[0], kind="fidelity"), *trainings)
+    run(*(replace(job, kind="evaluate") for job in trainings))
+    run(Job("report_arm", arm="real"), Job("report_arm", arm="full"), Job("report"))
+
+    results = list(csv.DictReader(Path("artifacts/report/results.csv").read_text().splitlines()))
+    assert [(row["arm"], row["steps"], row["batch"]) for row in results[1:3]] == [
+        ("real", "2", "3"),
+        ("full", "2", "6"),
+    ]
+    page = Path("artifacts/report/index.html").read_text()
+    assert all(text in page for text in ("scenes are drawn", "generator saw all the data", "paper’s rule applies"))

@@ -57,7 +57,7 @@ def test_a_resumed_run_equals_an_unbroken_one(optimizer, tmp_path):
 def test_workers_and_accumulation_change_nothing(tmp_path):
     whole, parts = fit(tmp_path / "a", noise=0), fit(tmp_path / "b", noise=0, device_batch=3, workers=1)
     assert parts[0] == pytest.approx(whole[0], 1e-4)
-    assert whole[1] > 1
+    assert whole[0][-1] < whole[0][0] / 2
 
 
 def test_a_loss_that_is_not_finite_names_the_step_and_keeps_the_checkpoint(tmp_path):

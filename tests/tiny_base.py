@@ -1,16 +1,13 @@
 import json
 import string
 
-import pytest
 import torch
 from diffusers import AutoencoderKL, PNDMScheduler, UNet2DConditionModel
 from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
 
 
-@pytest.fixture(scope="session")
-def stable_diffusion(tmp_path_factory):
+def write_stable_diffusion(folder):
     """A folder laid out as Stable Diffusion's, with its kinds of parts, tiny and random."""
-    folder = tmp_path_factory.mktemp("stable_diffusion")
     letters = [letter + end for letter in string.ascii_lowercase + string.digits for end in ("", "</w>")]
     vocab = {token: id for id, token in enumerate([*letters, "<|startoftext|>", "<|endoftext|>"])}
     (folder / "vocab.json").write_text(json.dumps(vocab))
@@ -38,7 +35,6 @@ def stable_diffusion(tmp_path_factory):
             attention_head_dim=2,
         ),
     }
-    parts["scheduler"].register_to_config(clip_sample=False)
     for name, part in parts.items():
         part.save_pretrained(folder / name)
     return folder
