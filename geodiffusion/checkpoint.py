@@ -23,11 +23,10 @@ FORMAT_VERSION = 1
 
 def _read_parts(folder: str | Path, stable_diffusion: bool) -> dict[str, Any]:
     tokenizer = CLIPTokenizer if stable_diffusion else PreTrainedTokenizerFast
-    schedule = load_part(DDPMScheduler, folder, "scheduler", weights=False)
-    if stable_diffusion:  # A folder that does not say would get diffusers' default, which is for pixels.
-        schedule.register_to_config(clip_sample=False)
+    # A folder that does not say would get diffusers' default, which clips as if latents were pixels.
+    unclipped = {"clip_sample": False} if stable_diffusion else {}
     return {
-        "schedule": schedule,
+        "schedule": load_part(DDPMScheduler, folder, "scheduler", weights=False, **unclipped),
         "tokenizer": load_part(tokenizer, folder, "tokenizer", weights=False),
         "text_encoder": load_part(CLIPTextModel, folder, "text_encoder"),
         "unet": load_part(UNet2DConditionModel, folder, "unet"),

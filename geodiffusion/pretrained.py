@@ -6,9 +6,9 @@ from typing import Any
 from detection.data.errors import InputError
 
 
-def load_part(kind: Any, base: str | Path, part: str, weights: bool = True) -> Any:
+def load_part(kind: Any, base: str | Path, part: str, weights: bool = True, **options: Any) -> Any:
     """`kind.from_pretrained` on the subfolder `part` of a folder or a Hugging Face repository."""
-    options = {"use_safetensors": True} if weights else {}
+    options |= {"use_safetensors": True} if weights else {}
     try:
         loaded = kind.from_pretrained(str(base), subfolder=part, **options)
     except (OSError, ValueError) as error:
