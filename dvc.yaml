@@ -14,7 +14,7 @@ stages:
 
   encode:
     cmd: geodiffusion stage encode
-    params: [generator.base, generator.size]
+    params: [generator.base, generator.released, generator.size]
     deps: [artifacts/stamp/code-encode, artifacts/stamp/source-generator, artifacts/ingest]
     outs: [artifacts/encode, artifacts/records/encode.json]
 
@@ -67,7 +67,7 @@ stages:
       - artifacts/real/data/${key}
       - artifacts/subset/generator/${key}
     outs:
-      - artifacts/subset/data/${key}
+      - artifacts/subset/data/${key}/shards
       - artifacts/records/sample-subset-${key}.json
 
   sample_full:
@@ -82,8 +82,57 @@ stages:
       - artifacts/real/data/${key}
       - artifacts/full/generator/${item.draw}
     outs:
-      - artifacts/full/data/${key}
+      - artifacts/full/data/${key}/shards
       - artifacts/records/sample-full-${key}.json
+
+  # There are none of these while audit.by is empty.
+  audit:
+    matrix:
+      detector: ${audit.by}
+      arm: [subset, full]
+      budget: ${budgets}
+      draw: ${draws}
+    cmd: >-
+      geodiffusion stage audit --detector ${item.detector} --arm ${item.arm}
+      --budget ${item.budget} --draw ${item.draw} --seed ${seeds[0]}
+    params: [audit.seen, audit.sure]
+    deps:
+      - artifacts/stamp/code-audit
+      - artifacts/ingest
+      - artifacts/real/data/${item.budget}-${item.draw}
+      - artifacts/${item.arm}/data/${item.budget}-${item.draw}/shards
+      - artifacts/real/detector/${item.detector}-${item.budget}-${item.draw}-${seeds[0]}
+    outs:
+      - artifacts/${item.arm}/data/${item.budget}-${item.draw}/audit
+      - artifacts/records/audit-${key}-${seeds[0]}.json
+
+  paste:
+    matrix:
+      budget: ${budgets}
+      draw: ${draws}
+    cmd: geodiffusion stage paste --arm paste --budget ${item.budget} --draw ${item.draw}
+    params: [paste]
+    deps:
+      - artifacts/stamp/code-paste
+      - artifacts/ingest
+      - artifacts/real/data/${key}
+    outs:
+      - artifacts/paste/data/${key}
+      - artifacts/records/paste-paste-${key}.json
+
+  repeat:
+    matrix:
+      budget: ${budgets}
+      draw: ${draws}
+    cmd: geodiffusion stage repeat --arm repeat --budget ${item.budget} --draw ${item.draw}
+    params: [repeat]
+    deps:
+      - artifacts/stamp/code-repeat
+      - artifacts/ingest
+      - artifacts/real/data/${key}
+    outs:
+      - artifacts/repeat/data/${key}
+      - artifacts/records/repeat-repeat-${key}.json
 
   train:
     matrix: &runs
@@ -102,6 +151,7 @@ stages:
     deps:
       - artifacts/stamp/code-train
       - artifacts/stamp/source-${item.detector}
+      - artifacts/stamp/mix-${item.arm}   # `mix` and `audit.action`, for the arms that they concern
       - artifacts/ingest
       # For the real arm these two are one path, so no generator is upstream.
       - artifacts/real/data/${item.budget}-${item.draw}
@@ -135,10 +185,12 @@ stages:
       budget: ${budgets}
       draw: ${draws}
     cmd: geodiffusion stage fidelity --arm subset --budget ${item.budget} --draw ${item.draw}
-    params: [fidelity, sampler, evaluate.split]
+    params: [fidelity, sampler, augment, evaluate.split]
     deps:
       - artifacts/stamp/code-fidelity
+      - artifacts/stamp/source-fidelity
       - artifacts/ingest
+      - artifacts/real/data/${key}
       - artifacts/judge
       - artifacts/subset/generator/${key}
     outs:
@@ -149,9 +201,10 @@ stages:
     matrix:
       draw: ${draws}
     cmd: geodiffusion stage fidelity --arm full --draw ${item.draw}
-    params: [fidelity, sampler, evaluate.split]
+    params: [fidelity, sampler, augment, evaluate.split]
     deps:
       - artifacts/stamp/code-fidelity
+      - artifacts/stamp/source-fidelity
       - artifacts/ingest
       - artifacts/judge
       - artifacts/full/generator/${key}
@@ -164,7 +217,7 @@ stages:
     matrix:
       arm: ${arms}
     cmd: geodiffusion stage report_arm --arm ${item.arm}
-    params: [budgets, detectors, draws, seeds]
+    params: [budgets, detectors, draws, seeds, audit]
     deps:
       - artifacts/stamp/code-report_arm
       - artifacts/ingest
@@ -175,7 +228,7 @@ stages:
 
   report:
     cmd: geodiffusion stage report
-    params: [arms, rule]
+    params: [arms, rule, verdict]
     deps: [artifacts/stamp/code-report, artifacts/ingest, artifacts/report_arm]
     outs: [artifacts/report, artifacts/records/report.json]
 
@@ -188,3 +241,7 @@ plots:
       title: mAP against the budget of real images
       x: budget
       y: mAP
+  - artifacts/report/losses:
+      x: step
+      y: loss
+  - artifacts/report/previews

@@ -1,7 +1,8 @@
 """What the pipeline asks of a detector, and how one is stored and run."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,22 +12,38 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 from torchvision.ops import clip_boxes_to_image
 
-from detection.backbone import Pyramid
 from detection.data.files import by_rename, write_json
 from detection.data.mix import Example
 from detection.data.record import Record
 from detection.data.seeds import seed_for
-from detection.metrics import Detections
+from detection.detections import Detections
 from detection.settings import DetectorSettings
 
 FORMAT_VERSION = 1
-MOST_PER_CLASS = 100
-"""COCO's protocol reads no more detections than this for one class in one image."""
+MOST_PER_CLASS = 300
+"""Neither COCO's protocol nor LVIS's reads more detections than this for one class in one image."""
 
 Target = tuple[Tensor, Tensor]
 """Boxes [n, 4] as xyxy in input pixels, and labels [n] from 0."""
 Found = tuple[Tensor, Tensor, Tensor]
 """Boxes [n, 4] as xyxy in input pixels, scores [n] in falling order, and labels [n] from 0."""
+
+
+@contextmanager
+def mixed_only_in(backbone: nn.Module, device: str) -> Iterator[None]:
+    """Confine any autocast to `backbone`. Anchors take the features' type, and bfloat16 moves boxes by pixels."""
+    mixed = torch.is_autocast_enabled(device)
+
+    def leave(_module: nn.Module, _input: Any, maps: Any) -> Any:
+        torch.set_autocast_enabled(device, False)
+        return {k: v.float() for k, v in maps.items()} if isinstance(maps, dict) else tuple(v.float() for v in maps)
+
+    with (
+        torch.autocast(device, torch.get_autocast_dtype(device), enabled=False),
+        backbone.register_forward_pre_hook(lambda *_: torch.set_autocast_enabled(device, mixed)),
+        backbone.register_forward_hook(leave),
+    ):
+        yield
 
 
 class Detector(nn.Module, ABC):
@@ -35,11 +52,12 @@ class Detector(nn.Module, ABC):
     def __init__(self, settings: DetectorSettings, class_names: Sequence[str]) -> None:
         super().__init__()
         self.size, self.class_names = settings.size, list(class_names)
-        self._settings: dict[str, Any] = settings.model_dump(mode="json")
+        self.about: dict[str, Any] = {"kind": self.kind, "settings": settings.model_dump(mode="json")}
 
     @property
     @abstractmethod
-    def pyramid(self) -> Pyramid: ...
+    def body(self) -> nn.Module:
+        """The part that ImageNet's weights fill."""
 
     @abstractmethod
     def loss(self, images: Tensor, targets: Sequence[Target]) -> Tensor:
@@ -78,8 +96,9 @@ class Detector(nn.Module, ABC):
             results.append(Detections(record.id, *(part[keep].cpu().numpy() for part in (boxes, scores, labels))))
         return results
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, class_ids: Sequence[str | None] | None = None) -> None:
+        """`class_ids` are the source dataset's, which `geodiffusion detect` writes again."""
         with by_rename(folder / "model.safetensors") as partial:
-            save_file({key: value.contiguous() for key, value in self.state_dict().items()}, partial)
-        about = {"kind": self.kind, "class_names": self.class_names, "settings": self._settings}
-        write_json(folder / "detector.json", {"format_version": FORMAT_VERSION, **about})
+            save_file({key: value.detach().clone().contiguous() for key, value in self.state_dict().items()}, partial)
+        about = {"format_version": FORMAT_VERSION, "class_names": self.class_names, "class_ids": class_ids, **self.about}
+        write_json(folder / "detector.json", about)

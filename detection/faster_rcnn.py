@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torchvision.models.detection import faster_rcnn
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.ops import MultiScaleRoIAlign
 
 from detection.backbone import MEAN, STD, Pyramid
-from detection.detector import Detector, Found, Target
+from detection.detector import Detector, Found, Target, mixed_only_in
 from detection.settings import FasterRCNNSettings
 
 
@@ -40,16 +40,19 @@ class FasterRCNN(Detector):
             ),
             box_head=faster_rcnn.TwoMLPHead(width * settings.pool**2, settings.head_width),
             box_predictor=faster_rcnn.FastRCNNPredictor(settings.head_width, len(class_names) + 1),
+            box_detections_per_img=settings.detections,
+            box_score_thresh=settings.least_score,
             box_batch_size_per_image=settings.rois,
         )
 
     @property
-    def pyramid(self) -> Pyramid:
-        return self.model.backbone
+    def body(self) -> nn.Module:
+        return self.model.backbone.body
 
     # torchvision keeps label 0 for the background.
     def loss(self, images: Tensor, targets: Sequence[Target]) -> Tensor:
-        losses = self.model(list(images), [{"boxes": boxes, "labels": labels + 1} for boxes, labels in targets])
+        with mixed_only_in(self.model.backbone, images.device.type):
+            losses = self.model(list(images), [{"boxes": boxes, "labels": labels + 1} for boxes, labels in targets])
         return torch.stack(list(losses.values())).sum()
 
     def find(self, images: Tensor, seeds: Sequence[int]) -> list[Found]:

@@ -1,70 +1,24 @@
-"""COCO's box metrics, in points from 0 to 100."""
+"""COCO's and LVIS's box metrics, in points from 0 to 100."""
 
 import contextlib
 import io
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import hotcoco
 import numpy as np
 
-from detection.data.record import Record
+from detection.data.record import Category, Record
+from detection.detections import Detections
+
+SIZES = {"small": 1, "medium": 2, "large": 3}
+FREQUENCIES = ("rare", "common", "frequent")
 
 
-@dataclass(frozen=True)
-class Detections:
-    image_id: str
-    xyxy: np.ndarray
-    """[n, 4], in source pixels."""
-    scores: np.ndarray
-    labels: np.ndarray
-
-
-def _xywh(xyxy: Sequence[float]) -> list[float]:
-    x1, y1, x2, y2 = xyxy
-    return [x1, y1, x2 - x1, y2 - y1]
-
-
-def as_coco(
-    records: Sequence[Record], detections: Sequence[Detections], class_names: Sequence[str]
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Ground truth and detections as COCO datasets. Ids start at 1: COCO takes 0 for "no match"."""
-    number = {record.id: index + 1 for index, record in enumerate(records)}
-    truth = [
-        {
-            "image_id": number[record.id],
-            "category_id": box.label + 1,
-            "bbox": _xywh(box.xyxy),
-            "area": box.area if box.annotated_area is None else box.annotated_area,
-            "iscrowd": int(not box.is_target),  # COCO's only kind of ignored region.
-        }
-        for record in records
-        for box in record.boxes
-    ]
-    found = [
-        {
-            "image_id": number[image.image_id],
-            "category_id": label + 1,
-            "bbox": _xywh(xyxy),
-            "area": (xyxy[2] - xyxy[0]) * (xyxy[3] - xyxy[1]),
-            "iscrowd": 0,
-            "score": score,
-        }
-        for image in detections
-        for xyxy, score, label in zip(image.xyxy.tolist(), image.scores.tolist(), image.labels.tolist(), strict=True)
-    ]
-
-    def dataset(annotations: list[dict[str, Any]]) -> dict[str, Any]:
-        return {
-            "info": {},
-            "images": [{"id": number[record.id], "width": record.width, "height": record.height} for record in records],
-            "categories": [{"id": index + 1, "name": name} for index, name in enumerate(class_names)],
-            "annotations": [{**annotation, "id": index + 1} for index, annotation in enumerate(annotations)],
-        }
-
-    return dataset(truth), dataset(found)
+def _xywh(xyxy: Any) -> np.ndarray:
+    corners = np.array(xyxy, float).reshape(-1, 4)
+    return np.hstack([corners[:, :2], corners[:, 2:] - corners[:, :2]])
 
 
 def _points(values: np.ndarray) -> float | None:
@@ -73,31 +27,85 @@ def _points(values: np.ndarray) -> float | None:
     return 100 * float(defined.mean()) if defined.size else None
 
 
-def coco_scores(
-    records: Sequence[Record], detections: Sequence[Detections], class_names: Sequence[str]
-) -> dict[str, Any]:
-    """The 12 COCO numbers, and AP by class. What has no ground truth is None, and is in no mean."""
-    truth, found = as_coco(records, detections, class_names)
-    with contextlib.redirect_stdout(io.StringIO()):
-        evaluation = hotcoco.COCOeval(hotcoco.COCO(truth), hotcoco.COCO(found), "bbox")
-        evaluation.evaluate()
-        evaluation.accumulate()
-    result: Any = evaluation.eval
-    precision = np.asarray(result["precision"])[..., -1]  # [IoU, recall, class, size], at 100 detections
-    recall = np.asarray(result["recall"])  # [IoU, class, size, detections]
-    instances = Counter(box.label for record in records for box in record.targets)
-    sizes = {"small": 1, "medium": 2, "large": 3}
-    return {
-        "mAP": _points(precision[..., 0]),
-        "AP50": _points(precision[0, ..., 0]),
-        "AP75": _points(precision[5, ..., 0]),
-        **{f"AP_{name}": _points(precision[..., index]) for name, index in sizes.items()},
-        **{f"AR{most}": _points(recall[:, :, 0, index]) for index, most in enumerate((1, 10, 100))},
-        **{f"AR_{name}": _points(recall[:, :, index, -1]) for name, index in sizes.items()},
-        "images": len(records),
-        "classes_scored": len(instances),
-        "classes": {
-            name: {"AP": _points(precision[:, :, label, 0]), "instances": instances[label]}
-            for label, name in enumerate(class_names)
-        },
-    }
+class Scorer:
+    """Detections against ground truth. With `lvis`, a class counts only in the images that were checked for it.
+
+    Ids given to the evaluator are places from 1, since COCO takes 0 for "no match".
+    """
+
+    def __init__(
+        self,
+        records: Sequence[Record],
+        detections: Sequence[Detections],
+        categories: Sequence[Category],
+        lvis: bool = False,
+    ) -> None:
+        self.records, self.categories, self._lvis = records, categories, lvis
+        number = {record.id: index + 1 for index, record in enumerate(records)}
+        boxes = [(number[record.id], box) for record in records for box in record.boxes if box.label < len(categories)]
+        images = [
+            {
+                **{"id": number[record.id], "width": record.width, "height": record.height},
+                "neg_category_ids": [label + 1 for label in record.negative_labels],
+                "not_exhaustive_category_ids": [label + 1 for label in record.non_exhaustive_labels],
+            }
+            for record in records
+        ]
+        self._truth = hotcoco.COCO.from_arrays(
+            images=images,
+            categories=[{"id": label + 1, "name": category.name} for label, category in enumerate(categories)],
+            image_ids=np.array([image for image, _ in boxes], int),
+            category_ids=np.array([box.label + 1 for _, box in boxes], int),
+            boxes=_xywh([box.xyxy for _, box in boxes]),
+            area=np.array([box.area if box.annotated_area is None else box.annotated_area for _, box in boxes], float),
+            iscrowd=np.array([not box.is_target for _, box in boxes], bool),  # COCO's only kind of ignored region.
+        )
+        rows = [
+            np.column_stack([np.full(len(d.scores), number[d.image_id]), _xywh(d.xyxy), d.scores, d.labels + 1])
+            for d in detections
+        ]
+        self._found = self._truth.load_res(np.vstack([np.zeros((0, 7)), *rows]))
+
+    def _evaluation(self) -> Any:
+        return hotcoco.COCOeval(self._truth, self._found, "bbox", lvis_style=self._lvis)
+
+    def scores(self) -> dict[str, Any]:
+        """The protocol's numbers, and AP by class. What has no ground truth is None, and is in no mean."""
+        evaluation = self._evaluation()
+        with contextlib.redirect_stdout(io.StringIO()):
+            evaluation.evaluate()
+            evaluation.accumulate()
+        result = evaluation.eval
+        precision = np.asarray(result["precision"])[..., -1]  # [IoU, recall, class, size], at the most detections
+        recall = np.asarray(result["recall"])  # [IoU, class, size, detections]
+        instances = Counter(box.label for record in self.records for box in record.targets)
+        frequencies = np.array([str(category.frequency) for category in self.categories])
+        by_frequency = {f"AP_{name}": _points(precision[:, :, frequencies == name, 0]) for name in FREQUENCIES}
+        return {
+            "mAP": _points(precision[..., 0]),
+            "AP50": _points(precision[0, ..., 0]),
+            "AP75": _points(precision[5, ..., 0]),
+            **{f"AP_{name}": _points(precision[..., index]) for name, index in SIZES.items()},
+            **{f"AR{most}": _points(recall[:, :, 0, at]) for at, most in enumerate(evaluation.params.max_dets)},
+            **{f"AR_{name}": _points(recall[:, :, index, -1]) for name, index in SIZES.items()},
+            **(by_frequency if self._lvis else {}),
+            "protocol": "lvis" if self._lvis else "coco",
+            "images": len(self.records),
+            "classes_scored": sum(label < len(self.categories) for label in instances),
+            "classes": {
+                category.name: {"AP": _points(precision[:, :, label, 0]), "instances": instances[label]}
+                for label, category in enumerate(self.categories)
+            },
+        }
+
+    def matches(self) -> Iterator[dict[str, Any]]:
+        """The evaluator's record for each class and image, over all sizes, a few hundred images at a time."""
+        for start in range(0, len(self.records), 500):
+            evaluation = self._evaluation()
+            params = evaluation.params
+            params.img_ids = list(range(start + 1, min(start + 500, len(self.records)) + 1))
+            params.area_rng, params.area_rng_lbl = params.area_rng[:1], params.area_rng_lbl[:1]
+            evaluation.params = params
+            with contextlib.redirect_stdout(io.StringIO()):
+                evaluation.evaluate()
+            yield from filter(None, evaluation.eval_imgs)

@@ -4,15 +4,15 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from detection.data.settings import Count, Positive, Recipe, Settings, Size
+from detection.data.settings import Count, Fraction, Jitter, Positive, Recipe, Settings, Size
 
 
 class Backbone(Settings):
-    """An ImageNet ResNet with frozen batch norm, under a feature pyramid."""
+    """An ImageNet ResNet with frozen batch norm, or a Swin transformer, under a feature pyramid."""
 
-    name: Literal["resnet18", "resnet34", "resnet50", "resnet101"] = "resnet50"
+    name: Literal["resnet18", "resnet34", "resnet50", "resnet101", "swin_tiny", "swin_small", "swin_base"] = "resnet50"
     weights: str = "timm/resnet50.tv_in1k"
-    """A Hugging Face repository, or a local safetensors file, with torchvision's key names."""
+    """A Hugging Face repository, or a local safetensors file, with timm's key names."""
     stages: Annotated[int, Field(strict=True, ge=2, le=4)] = 4
     """Residual stages kept, one pyramid level each: strides 4, 8, 16 and 32."""
     width: Count = 256
@@ -23,10 +23,17 @@ class DetectorSettings(Settings):
     size: Size = (800, 456)
     """Real and synthetic images alike are stretched to this width and height."""
     backbone: Backbone = Backbone()
+    start: str | None = None
+    """A detector's folder, or a safetensors file of its weights, to start from in place of ImageNet's."""
+    jitter: Jitter = Jitter()
+    repeat_threshold: Fraction = 0.0
+    """Repeat-factor sampling in every arm, as LVIS recipes have it. 0 is off."""
     train: Recipe
 
 
 class FasterRCNNSettings(DetectorSettings):
+    mmdet: str | None = None
+    """Null is torchvision's. `faster_rcnn` is mmdet's at the sizes here; anything else names an mmdet config."""
     anchor: Count = 32
     """The anchors' side at stride 4, in pixels. It doubles with each level."""
     proposals: Count = 1000
@@ -35,6 +42,15 @@ class FasterRCNNSettings(DetectorSettings):
     """Regions sampled per image for the head's loss."""
     pool: Count = 7
     head_width: Count = 1024
+    detections: Count = 100
+    """The most that an image gets."""
+    least_score: Fraction = 0.05
+
+    @model_validator(mode="after")
+    def _mmdet_has_the_backbone(self) -> Self:
+        if self.mmdet == "faster_rcnn" and not self.backbone.name.startswith("resnet"):
+            raise ValueError("mmdet: faster_rcnn needs a ResNet backbone")
+        return self
 
 
 class DiffusionDetSettings(DetectorSettings):
@@ -52,6 +68,8 @@ class DiffusionDetSettings(DetectorSettings):
     signal_scale: Positive = 2.0
     init: Literal["xavier", "still"] = "xavier"
     """The decoder's starting weights. A short run needs `still`."""
+    federated: Count | None = None
+    """For LVIS: how many classes each step's loss covers. Null covers all."""
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:

@@ -14,6 +14,8 @@ NO_USAGE_REPORTS = {
 }
 DEFAULTS = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+    "HF_HUB_VERBOSITY": "error",
+    "TRANSFORMERS_VERBOSITY": "error",
     "TOKENIZERS_PARALLELISM": "false",
     # Without these, glibc returns every large tensor to the kernel, which then has to zero it again.
     "MALLOC_MMAP_THRESHOLD_": str(2**28),
@@ -29,4 +31,5 @@ def prepare_environment() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     os.environ.update({**DEFAULTS, **os.environ, **NO_USAGE_REPORTS})
     # A scheduler's PATH lacks this environment, and stages start by the console script.
-    os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
+    folders = [sysconfig.get_path("scripts"), *os.environ.get("PATH", os.defpath).split(os.pathsep)]
+    os.environ["PATH"] = os.pathsep.join(dict.fromkeys(folders))

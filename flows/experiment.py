@@ -1,23 +1,59 @@
 """The Prefect flow: one task for each stale stage. DVC's cache is the only cache."""
 
+import json
+import re
+import textwrap
+import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from queue import SimpleQueue
 from typing import Any
 
-from prefect import flow, task
+from prefect import flow, get_run_logger, task
+from prefect.artifacts import create_markdown_artifact
 from prefect.cache_policies import NO_CACHE
 from prefect.task_runners import ThreadPoolTaskRunner
 
-from flows.messages import say
+from detection.data.errors import InputError
+from detection.data.files import read_json
+from flows.gpus import Pool
+from flows.messages import counts, say
 from flows.plan import Planned
-from flows.repro import Repro
+from flows.repro import BadInput, Run, repro
+from tasks.progress import PREFIX, duration
+from tasks.runtime import Runtime
+from tasks.scratch import clear_scratch
 
-URGENCY = ("stamp", "ingest", "split", "encode", "finetune", "judge", "sample", "train", "fidelity", "evaluate")
+URGENCY = ("stamp", "ingest", "split", "encode", "finetune", "judge", "sample", "audit", "train", "fidelity")
 """Of the stages that are ready, those at the head of the longest chains start first."""
+RETRY_SECONDS = [2.0, 30.0, 300.0]
 
 
 class RunFailed(Exception):
     """Its message names each stage that failed."""
+
+
+def _may_pass(_task: Any, _run: Any, state: Any) -> bool:
+    return not isinstance(state.result(raise_on_failure=False), BadInput)
+
+
+@task(name="stage", task_run_name="{stage.name}", cache_policy=NO_CACHE, persist_result=False, retry_condition_fn=_may_pass)
+def run_stage(stage: Planned, run: Run, gpus: list[str]) -> str:
+    """Returns the stage's summary in a line."""
+    logger = get_run_logger()
+
+    def heard(line: str) -> None:
+        logger.info("%s", line)
+        if line.startswith(PREFIX):
+            say(f"        {stage.name}: {line.removeprefix(PREFIX)}")
+
+    repro(stage.name, run, gpus, heard)
+    if not stage.job or stage.job.kind == "stamp":
+        return ""
+    clear_scratch(run.workspace, stage.job)
+    summary = read_json(run.workspace / stage.job.output / "summary.json")
+    as_code = textwrap.indent(json.dumps(summary, indent=2, ensure_ascii=False)[:50_000], "    ")
+    create_markdown_artifact(as_code, re.sub(r"[^a-z0-9]+", "-", stage.name.lower()), stage.name)
+    return counts(summary)
 
 
 def _waits(stages: Sequence[Planned]) -> dict[str, set[str]]:
@@ -34,42 +70,65 @@ def _urgency(stage: Planned) -> int:
     return URGENCY.index(stage.job.kind) if stage.job and stage.job.kind in URGENCY else len(URGENCY)
 
 
-def run_flow(stages: Sequence[Planned], repro: Repro, jobs: int, after_ingest: Callable[[], None]) -> None:
-    """A stage that fails holds back only those that need it."""
-    waits, by_name = _waits(stages), {stage.name: stage for stage in stages}
+def _runner(runtime: Runtime) -> Any:
+    if not runtime.dask:
+        return ThreadPoolTaskRunner(max_workers=runtime.jobs)
+    from prefect_dask import DaskTaskRunner
 
-    @task(name="stage", task_run_name="{name}", cache_policy=NO_CACHE, persist_result=False)
-    def run_stage(name: str) -> None:
-        repro(by_name[name])
-        if name == "ingest":
-            after_ingest()
+    return DaskTaskRunner(address=runtime.dask)
 
-    runner: Any = ThreadPoolTaskRunner(max_workers=jobs)
 
-    @flow(name="experiment", task_runner=runner, persist_result=False)
-    def experiment() -> None:
-        # Only ready stages are submitted: a task that waited inside Prefect would hold a worker.
-        todo, done, failures = sorted(stages, key=_urgency), dict[str, Any](), list[str]()
-        running: dict[Future[Any], tuple[str, Any]] = {}
+def _schedule(
+    stages: Sequence[Planned], run: Run, runtime: Runtime, pool: Pool, after_ingest: Callable[[], None]
+) -> list[str]:
+    """Submit each stage once it is ready and has its GPUs: a task that waited inside Prefect would hold a worker."""
+    delays = [RETRY_SECONDS[min(at, len(RETRY_SECONDS) - 1)] for at in range(min(runtime.retries, 50))]
+    retrying = run_stage.with_options(retries=len(delays), retry_delay_seconds=delays or None)
+    waits, todo, done, failures = _waits(stages), sorted(stages, key=_urgency), dict[str, Any](), list[str]()
+    running, finished = dict[str, tuple[Any, list[str], float]](), SimpleQueue[str]()
+    while True:
+        for stage in [stage for stage in todo if waits[stage.name] <= done.keys()]:
+            if len(running) == runtime.jobs or (gpus := pool.take(stage.job)) is None:
+                break  # Smaller stages do not jump the queue, or one that spans GPUs might wait for ever.
+            todo.remove(stage)
+            before = [] if runtime.dask else [done[name] for name in waits[stage.name]]
+            future: Any = retrying.submit(stage, run, gpus, wait_for=before)
+            running[stage.name] = (future, gpus, time.monotonic())
+            future.wrapped_future.add_done_callback(lambda _, name=stage.name: finished.put(name))
+        if not running:
+            return failures
+        future, gpus, began = running.pop(name := finished.get())
+        pool.give_back(gpus)
         try:
-            while True:
-                for stage in [stage for stage in todo if waits[stage.name] <= done.keys()][: jobs - len(running)]:
-                    todo.remove(stage)
-                    future = run_stage.submit(stage.name, wait_for=[done[name] for name in waits[stage.name]])
-                    running[future.wrapped_future] = (stage.name, future)
-                if not running:
-                    break
-                for finished in wait(running, return_when=FIRST_COMPLETED).done:
-                    name, future = running.pop(finished)
-                    outcome = future.result(raise_on_failure=False)
-                    if future.state.is_completed():
-                        done[name] = future
-                    else:
-                        failures.append(f"{name} failed: {outcome}")
-                        say(f"        {name} failed")
+            outcome = future.result()
+            if name == "ingest":
+                after_ingest()
+        except Exception as error:
+            failures.append(str(error) if isinstance(error, InputError) else f"{name} failed: {error}")
+            say(f"        {name} failed")
+        else:
+            done[name], took = future, duration(time.monotonic() - began)
+            say(f"{f'[{len(done)}/{len(stages)}]':<7} {name} done in {took}" + (f": {outcome}" if outcome else ""))
+        if runtime.dask:
+            future.wrapped_future.release()  # Or Dask would run the stage again if its worker died later.
+
+
+def run_flow(
+    stages: Sequence[Planned],
+    run: Run,
+    runtime: Runtime,
+    pool: Pool,
+    after_ingest: Callable[[], None],
+    stop: Callable[[], None],
+) -> None:
+    """A stage that fails holds back only those that need it. `stop` makes any that still run save and end."""
+
+    @flow(name="experiment", task_runner=_runner(runtime), persist_result=False)
+    def experiment() -> None:
+        try:
+            if failures := _schedule(stages, run, runtime, pool, after_ingest):
+                raise RunFailed("\n".join(failures))
         finally:
-            repro.stop()
-        if failures:
-            raise RunFailed("\n".join(failures))
+            stop()
 
     experiment()

@@ -1,6 +1,7 @@
 """What a run tells its user."""
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 from tasks.jobs import Job
@@ -10,23 +11,26 @@ Summary = dict[str, Any]
 
 def say(line: str) -> None:
     """One write for the line, so that threads do not interleave."""
-    sys.stdout.write(f"{line}\n")
-    sys.stdout.flush()
+    with suppress(OSError):  # A closed terminal or a full disk under the output is no reason to lose a stage.
+        sys.stdout.write(f"{line}\n")
+        sys.stdout.flush()
 
 
 def counts(summary: Summary) -> str:
     """A stage's summary in a line, with all that it dropped."""
     parts = [f"{summary[name]} {name}" for name in ("images", "boxes", "steps") if name in summary]
-    if "mAP" in summary:
+    if summary.get("mAP") is not None:
         parts.append(f"mAP {summary['mAP']:.1f}")
-    if "oracle" in summary:
+    if "rates" in summary:
+        parts.append("{not_drawn:.1%} of boxes not drawn, {not_asked_for:.1%} not asked for".format(**summary["rates"]))
+    if summary.get("oracle", {}).get("mAP") is not None:
         parts.append(f"mAP {summary['generated']['mAP']:.1f} against the oracle's {summary['oracle']['mAP']:.1f}")
     parts += [f"{what}: {count}" for what, count in summary.get("notes", {}).items()]
     dropped = ", ".join(f"{count} {what}" for what, count in summary.get("dropped", {}).items())
     return ", ".join(parts) + (f"; dropped {dropped}" if dropped else "")
 
 
-def results_table(report: Summary) -> str:
+def closing_words(report: Summary) -> str:
     scores = {(row["detector"], row["budget"], row["arm"]): row["mAP"] for row in report["means"]}
     arms = list(dict.fromkeys(arm for _, _, arm in scores))
     lines = [f"\n{'mAP on ' + report['split']:<20}" + "".join(f"{arm + '*' * (arm == 'full'):>8}" for arm in arms)]
@@ -36,4 +40,10 @@ def results_table(report: Summary) -> str:
         lines.append("* Its generator saw all the training data.")
     if report["drawn"]:
         lines.append("The scenes are drawn, not photographed.")
-    return "\n".join([*lines, f"Report: {Job('report').output.resolve() / 'index.html'}"])
+    if len(report["gains"]) > 1:
+        lines.append(f"\n{'Gain over real':<28}{'mAP':>6}  {'interval':<16}verdict")
+        for row in report["gains"]:
+            span = "none" if row["low"] is None else f"{row['low']:+.1f} to {row['high']:+.1f}"
+            name = f"{row['detector']:<14}{row['budget']:>5}% {row['arm'] + '*' * (row['arm'] == 'full'):<7}"
+            lines.append(f"{name}{row['gain']:+6.1f}  {span:<16}{row['verdict']}")
+    return "\n".join([*lines, "", report["sentence"], *report["caveats"], f"Report: {Job('report').output.resolve() / 'index.html'}"])

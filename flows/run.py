@@ -1,63 +1,87 @@
 """`geodiffusion run`: check the settings, plan, and hand what is stale to the flow."""
 
+import secrets
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
+
+from filelock import FileLock
 
 from detection.data.errors import InputError
 from detection.data.files import read_json, write_text
+from flows.checks import check_splits, check_stale
 from flows.edits import edited, parse_setting
-from flows.messages import results_table, say
-from flows.plan import make_plan
-from flows.repro import Repro
+from flows.gpus import Pool, usable_gpus
+from flows.mending import mend_dvc_files, tidy
+from flows.messages import closing_words, say
+from flows.plan import Planned, make_plan
+from flows.repro import Run
 from flows.server import prefect_server
+from flows.warm import warm_start
 from flows.workspace import only_run
 from tasks.jobs import Job
 from tasks.params import Params, load_params
-from tasks.scratch import clear_scratch
-from tasks.sources import data_folder, local_weights
+from tasks.scratch import STATE, clear_abandoned, clear_scratch
+from tasks.sources import data_path, local_weights
 
 
 def _checked_params(workspace: Path, settings: Sequence[str]) -> Params:
     """`--set` reaches the file only if the result is valid."""
     path = workspace / "params.yaml"
     text, params = edited(path, list(map(parse_setting, settings))) if settings else (None, load_params(workspace))
-    data_folder(params, workspace)
+    data_path(params, workspace)
     local_weights(params, workspace)
     if text is not None:
         write_text(path, text)
     return params
 
 
-def _check_split(params: Params) -> None:
-    """Now, and not after the training that it would score."""
-    split = params.evaluate.split
-    if not read_json(Job("ingest").output / "summary.json")["splits"].get(split, {}).get("targets"):
-        raise InputError(f"params.yaml: evaluate.split is {split}, but the dataset has no labelled {split} split")
+def _plan(workspace: Path, target: str) -> list[Planned]:
+    try:
+        return make_plan(workspace, target)
+    except InputError:
+        if not mend_dvc_files(workspace):
+            raise
+        return make_plan(workspace, target)
 
 
-def run(workspace: Path, target: str, settings: Sequence[str]) -> int:
+def _run_stale(workspace: Path, params: Params, stale: Sequence[Planned]) -> list[str]:
+    """Returns a line for each failure."""
+    runtime, gpus = params.runtime, usable_gpus(params.runtime)
+    alive = FileLock(workspace / STATE / "alive" / secrets.token_hex(8), thread_local=False)
+    forks = sys.platform == "linux" and not gpus and not runtime.dask
+    with warm_start(runtime.thread_environment) if forks else nullcontext() as address, prefect_server(workspace), alive:
+        from flows.experiment import RunFailed, run_flow  # Importing Prefect takes seconds.
+
+        about, pool = Run(workspace, Path(alive.lock_file), address), Pool(gpus, runtime.processes)
+        try:
+            run_flow(stale, about, runtime, pool, lambda: check_splits(params), alive.release)
+        except RunFailed as failed:
+            return str(failed).splitlines()
+    return []
+
+
+def run(workspace: Path, target: str, settings: Sequence[str]) -> list[str]:
+    """Returns a line for each stage that failed."""
     with only_run(workspace):
         params = _checked_params(workspace, settings)
-        plan = make_plan(workspace, target)
+        tidy(workspace, params)
+        plan = _plan(workspace, target)
         stale = [stage for stage in plan if stage.stale]
         for stage in plan:
             if stage.job and not stage.stale:
                 clear_scratch(workspace, stage.job)  # Left by plain DVC, or by settings since given up.
                 if stage.name == "ingest":
-                    _check_split(params)
+                    check_splits(params)
         if not stale:
             say(f"Nothing to do: all {len(plan)} stages are cached.")
         else:
+            check_stale(params, stale, workspace)
             say(f"{len(stale)} stages to run, {len(plan) - len(stale)} cached, {params.runtime.jobs} at a time.")
-            with prefect_server(workspace):
-                from flows.experiment import RunFailed, run_flow  # Importing Prefect takes seconds.
-
-                try:
-                    run_flow(stale, Repro(workspace, len(stale)), params.runtime.jobs, lambda: _check_split(params))
-                except RunFailed as failed:
-                    sys.stderr.writelines(f"error: {line}\n" for line in str(failed).splitlines())
-                    return 1
+            if failures := _run_stale(workspace, params, stale):
+                return failures
         if target == "report":
-            say(results_table(read_json(Job("report").output / "summary.json")))
-    return 0
+            clear_abandoned(workspace)
+            say(closing_words(read_json(Job("report").output / "summary.json")))
+    return []

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import threading
 from pathlib import Path
 
 from detection.data.errors import InputError
@@ -11,6 +10,7 @@ from tasks.execute import execute
 from tasks.jobs import SETTINGS_READ, Job
 from tasks.params import load_params
 from tasks.stamp import write_stamps
+from tasks.stopping import stop_on_signals, stop_when_closed
 
 
 def job_from(args: argparse.Namespace) -> Job:
@@ -19,14 +19,10 @@ def job_from(args: argparse.Namespace) -> Job:
     return Job(args.kind, args.detector, args.arm, args.budget, args.draw, args.seed)
 
 
-def _end_with_stdin() -> None:
-    os.read(0, 1)
-    os._exit(1)  # Everything is written by rename, so there is nothing to tidy.
-
-
 def run_stage(job: Job) -> None:
+    stop_on_signals()
     if os.environ.get(END_WITH_STDIN):
-        threading.Thread(target=_end_with_stdin, daemon=True).start()
+        stop_when_closed(0)
     # Under `dvc exp run --temp` the current folder is a copy that will be thrown away.
     workspace = Path(os.environ.get("DVC_ROOT", ".")).resolve()
     if job.kind == "stamp":

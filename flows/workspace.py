@@ -12,13 +12,17 @@ from filelock import FileLock, Timeout
 
 from detection.data.errors import InputError
 from detection.data.files import write_text
-from detection.data.formats.detect import formats_in
-from detection.data.formats.folder import Folder
+from detection.data.formats.detect import formats_in, open_folder
+from detection.data.formats.folder import root_of
 from flows.edits import edited
 from tasks.scratch import STATE
 
 PRESETS = Path(__file__).with_name("presets")
 FOR_DRAWN_SCENES = ("smoke", "cpu")
+
+
+class Busy(InputError):
+    """Another run has the workspace."""
 
 
 def _git(folder: Path, *args: str, check: bool = True) -> bool:
@@ -35,9 +39,9 @@ def create(folder: Path, preset: str, data: Path | None) -> None:
         raise InputError("git is not installed, and a workspace is a git repository")
     if data is not None:
         data = data.expanduser().resolve()
-        if folder.resolve().is_relative_to(data):
+        if folder.resolve().is_relative_to(root_of(data)):
             raise InputError(f"{folder} is inside the dataset {data}: choose a place outside it")
-        formats_in(Folder(data))
+        formats_in(open_folder(data))
     elif preset not in FOR_DRAWN_SCENES:
         raise InputError(f"the {preset} preset needs a dataset: give --data PATH")
     params, _ = edited(PRESETS / f"{preset}.yaml", [("data.path", str(data))] if data else [])
@@ -61,14 +65,15 @@ def create(folder: Path, preset: str, data: Path | None) -> None:
     _git(folder, *author, "commit", "--no-gpg-sign", "-m", f"Start an experiment from the {preset} preset")
 
 
-def enter() -> Path:
-    """Change to the workspace that holds the current folder."""
-    for folder in (Path.cwd(), *Path.cwd().parents):
+def enter(start: Path | None = None) -> Path:
+    """Change to the workspace that holds `start`, or the current folder."""
+    start = start or Path.cwd()
+    for folder in (start, *start.parents):
         if (folder / "dvc.yaml").is_file() and (folder / ".dvc").is_dir():
             os.chdir(folder)
             os.environ["DVC_ROOT"] = str(folder)  # An outer DVC pipeline would have set its own.
             return folder
-    raise InputError(f"{Path.cwd()} is not in a workspace: make one with `geodiffusion init DIR`")
+    raise InputError(f"{start} is not in a workspace: make one with `geodiffusion init DIR`")
 
 
 @contextmanager
@@ -77,6 +82,6 @@ def only_run(workspace: Path) -> Iterator[None]:
     try:
         held = FileLock(workspace / STATE / "run.lock").acquire(blocking=False)
     except Timeout:
-        raise InputError(f"another run is in progress in {workspace}") from None
+        raise Busy(f"another run is in progress in {workspace}") from None
     with held:
         yield

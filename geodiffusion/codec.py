@@ -45,4 +45,4 @@ class Codec(nn.Module):
             images = self.vae.decode(latents / self.vae.config.scaling_factor).sample
         if not images.isfinite().all():
             raise FloatingPointError("the generator made pixels that are not finite")
-        return ((images + 1) * 127.5).round().clamp(0, 255).byte().permute(0, 2, 3, 1)
+        return ((images.float() + 1) * 127.5).round().clamp(0, 255).byte().permute(0, 2, 3, 1)

@@ -10,6 +10,8 @@ import numpy as np
 class Grid:
     columns: int
     rows: int
+    nearest: bool = False
+    """Round as the released checkpoints do, where the first and last bins are half as wide."""
 
     def __len__(self) -> int:
         return self.columns * self.rows
@@ -20,9 +22,10 @@ class Grid:
 
     def token(self, x: float, y: float) -> str:
         """The token of a point in [0, 1]². The far edges belong to the last bins."""
-        column = min(max(math.floor(x * self.columns), 0), self.columns - 1)
-        row = min(max(math.floor(y * self.rows), 0), self.rows - 1)
-        return f"<l{row * self.columns + column}>"
+        return f"<l{self._bin(y, self.rows) * self.columns + self._bin(x, self.columns)}>"
+
+    def _bin(self, at: float, bins: int) -> int:
+        return min(max(round(at * (bins - 1)) if self.nearest else math.floor(at * bins), 0), bins - 1)
 
     def sine_cosine(self, width: int) -> np.ndarray:
         """The tokens' starting embeddings [bins, width]: sines then cosines of the column, then of the row."""

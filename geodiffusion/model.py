@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from diffusers import DDPMScheduler
 from torch import Tensor, nn
 
 from detection.data.record import Record
 from geodiffusion.canvas import Canvas
 from geodiffusion.codec import Codec
 from geodiffusion.location import Grid
-from geodiffusion.prompt import Prompter
-from geodiffusion.settings import GeneratorSettings
+from geodiffusion.prompt import Prompter, Style
+from geodiffusion.settings import GeneratorSettings, Sampler
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,9 @@ class Condition:
     canvas: Tensor | None
     """[B, C, h, w]."""
 
+    def __getitem__(self, rows: slice) -> "Condition":
+        return Condition(self.text[rows], None if self.canvas is None else self.canvas[rows])
+
 
 class Generator(nn.Module):
     def __init__(
@@ -48,14 +52,18 @@ class Generator(nn.Module):
         tokenizer: Any,
         text_encoder: Any,
         unet: Any,
-        schedule: Any,
+        schedule_config: dict[str, Any],
         codec: Codec,
+        released: tuple[Style, Sampler] | None = None,
     ) -> None:
         super().__init__()
         self.settings, self.class_names = settings, list(class_names)
         self.tokenizer, self.text_encoder, self.unet = tokenizer, text_encoder, unet
-        self.schedule, self.codec = schedule, codec
-        self.prompter = Prompter(tokenizer, Grid(*settings.grid), class_names, settings.views)
+        self.schedule_config, self.codec = schedule_config, codec
+        self.schedule = DDPMScheduler.from_config(schedule_config)
+        own_style = Style(settings.views, settings.weather, settings.boxes == "3d")
+        style, self.released_sampler = released or (own_style, None)
+        self.prompter = Prompter(tokenizer, Grid(*settings.grid, nearest=bool(released)), class_names, style)
         with_canvas = settings.conditioning == "tokens+canvas"
         self.canvas = Canvas(len(class_names), unet.conv_in.out_channels) if with_canvas else None
 
@@ -71,6 +79,11 @@ class Generator(nn.Module):
             raise ValueError("a prompt is too long for the text encoder: pass layouts through Prompter.fit")
         text = self.text_encoder(torch.tensor(ids, device=self.unet.device))[0]
         return Condition(text, None if self.canvas is None else self.canvas(layouts, *self.latent_shape[1:]))
+
+    def checkpoint_gradients(self) -> None:
+        """Recompute activations in the backward pass: slower, in much less memory."""
+        self.unet.enable_gradient_checkpointing()
+        self.text_encoder.gradient_checkpointing_enable({"use_reentrant": False})
 
     def predict(self, noisy: Tensor, times: Tensor, condition: Condition) -> Tensor:
         if condition.canvas is None:

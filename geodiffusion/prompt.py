@@ -2,18 +2,21 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from detection.data.errors import InputError
-from detection.data.record import Record
+from detection.data.record import Box, Record
 from geodiffusion.location import Grid
 
 SHORT_WORDS = {"construction_vehicle": "construction", "traffic_cone": "cone"}
 VIEWS = ("front", "front left", "front right", "back", "back left", "back right")
-TEMPLATE_WORDS = " ".join(["An image of camera with", *VIEWS])
+WEATHERS, TIMES = ("sunny", "rain"), ("daytime", "night")
+TEMPLATE_WORDS = " ".join(["A An image of camera with", *VIEWS, *WEATHERS, *TIMES])
+CORNER_ORDER = (0, 1, 2, 3, 6, 7, 4, 5)
+"""nuScenes' corners as a prompt lists them. Read backwards, it is the same box turned round."""
 
 
 def class_words(names: Sequence[str]) -> list[str]:
@@ -29,36 +32,74 @@ def class_words(names: Sequence[str]) -> list[str]:
     return words
 
 
+@dataclass(frozen=True)
+class Style:
+    """How a generator's prompts are worded."""
+
+    views: bool = True
+    weather: bool = False
+    corners_3d: bool = False
+    template: str | None = None
+    """A released checkpoint's, with `{bbox}` and any of `{camera}`, `{weather}` and `{timeofday}`."""
+    most_boxes: int | None = None
+
+    def sentence(self, layout: Record, boxes: str) -> str:
+        if self.template:
+            said = {"camera": layout.view or VIEWS[0], "weather": layout.weather or WEATHERS[0], "bbox": boxes}
+            said["timeofday"] = layout.time or TIMES[0]
+            return re.sub(r"\{(\w+)\}", lambda field: said[field[1]], self.template).strip()
+        conditions = " ".join(filter(None, (layout.weather, layout.time))) if self.weather else ""
+        camera = f" of {layout.view} camera" if self.views and layout.view else ""
+        return f"{f'A {conditions}' if conditions else 'An'} image{camera} with {boxes}".strip()
+
+
 class Prompter:
-    def __init__(self, tokenizer: Any, grid: Grid, class_names: Sequence[str], views: bool) -> None:
-        self._tokenizer, self._grid, self._views = tokenizer, grid, views
+    def __init__(self, tokenizer: Any, grid: Grid, class_names: Sequence[str], style: Style) -> None:
+        self._tokenizer, self._grid, self.style = tokenizer, grid, style
         self._words = class_words(class_names)
-        self._costs = [len(ids) + 2 for ids in tokenizer(self._words, add_special_tokens=False).input_ids]
-        longest = len(tokenizer("An image of front left camera with").input_ids) + max(self._costs)
-        if longest > tokenizer.model_max_length:
+        self._costs = [len(ids) for ids in tokenizer(self._words, add_special_tokens=False).input_ids]
+        wordiest = Record("", 1, 1, view="front left", weather="sunny", time="daytime")
+        if max(self._costs) + (8 if style.corners_3d else 2) > self._room(wordiest):
             name = class_names[int(np.argmax(self._costs))]
             raise InputError(f"the class name {name!r} does not fit a prompt of {tokenizer.model_max_length} tokens")
 
-    def _opening(self, layout: Record) -> str:
-        return f"An image of {layout.view} camera with" if self._views and layout.view else "An image with"
+    def _room(self, layout: Record) -> int:
+        return int(self._tokenizer.model_max_length) - len(self._tokenizer(self.style.sentence(layout, "")).input_ids)
 
-    def fit(self, layout: Record, rng: np.random.Generator) -> Record:
-        """The layout as the generator gets it: target boxes shuffled, cut where the prompt is full, and that prompt."""
-        targets = layout.targets
-        parts, kept = [self._opening(layout)], []
-        room = self._tokenizer.model_max_length - len(self._tokenizer(parts[0]).input_ids)
-        for index in rng.permutation(len(targets)):
-            box = targets[index]
-            room -= self._costs[box.label]
+    def _points(self, box: Box) -> list[tuple[float, ...]]:
+        if box.corners_3d is None:
+            return [box.xyxy[:2], box.xyxy[2:]]
+        return [box.corners_3d[2 * corner : 2 * corner + 2] for corner in CORNER_ORDER]
+
+    def fit(self, layout: Record, rng: np.random.Generator, first: int = 0) -> Record:
+        """The layout as the generator gets it: target boxes shuffled, cut where the prompt is full, and that prompt.
+
+        The `first` boxes get their place before the others. Conditions that the prompt does not name are removed.
+        """
+        targets, style, room = layout.targets, self.style, self._room(layout)
+        order = sorted(rng.permutation(len(targets)), key=lambda index: index >= first)
+        parts, kept = [], []
+        for index in order[: style.most_boxes]:
+            box = targets[index] if style.corners_3d else replace(targets[index], corners_3d=None)
+            points = self._points(box)
+            room -= self._costs[box.label] + len(points)
             if room < 0:
                 break
-            x1, y1, x2, y2 = box.xyxy
-            corners = (self._grid.token(x / layout.width, y / layout.height) for x, y in ((x1, y1), (x2, y2)))
-            parts += [self._words[box.label], *corners]
+            parts += [self._words[box.label], *(self._grid.token(x / layout.width, y / layout.height) for x, y in points)]
             kept.append(box)
-        return replace(layout, boxes=tuple(kept), prompt=" ".join(parts))
+        layout = replace(layout, boxes=tuple(kept), prompt=style.sentence(layout, " ".join(parts)))
+        layout = layout if style.views else replace(layout, view=None)
+        return layout if style.weather else replace(layout, weather=None, time=None)
+
+
+def turned_round(box: Box) -> Box:
+    """The 3D box whose prompt lists the same corners backwards."""
+    points = np.reshape(box.corners_3d or (), (8, 2))
+    turned = np.empty_like(points)
+    turned[list(CORNER_ORDER)] = points[list(CORNER_ORDER[::-1])]
+    return replace(box, corners_3d=tuple(turned.ravel().tolist()))
 
 
 def emptied(layout: Record) -> Record:
-    """No prompt and no boxes: the other half of guidance."""
-    return replace(layout, boxes=(), prompt="")
+    """No prompt, boxes or conditions: the other half of guidance."""
+    return replace(layout, boxes=(), prompt="", view=None, weather=None, time=None)

@@ -1,24 +1,38 @@
 """Layouts to images, with classifier-free guidance."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from diffusers import DDIMScheduler, DPMSolverMultistepScheduler, PNDMScheduler
+from torch import Tensor
+from torch.nn.functional import max_pool2d
 
 from detection.data.errors import InputError
 from detection.data.record import Record
+from geodiffusion.inpainting import Background
 from geodiffusion.model import Generator
 from geodiffusion.prompt import emptied
-from geodiffusion.settings import Sampler
+from geodiffusion.settings import FAST, Sampler
+
+
+def sampler_for(generator: Generator, asked: Sampler | None = None) -> Sampler:
+    """The settings that sampling really uses, which are the ones to record."""
+    if generator.released_sampler and (asked is None or asked.as_released):
+        asked = generator.released_sampler.model_copy(update={"fast": bool(asked and asked.fast)})
+    if asked is None:
+        from_scratch = generator.codec.vae is None
+        asked = Sampler(name="ddim", steps=4, guidance=1.5) if from_scratch else Sampler(name="dpm", steps=50, guidance=4.0)
+    return asked.model_copy(update=FAST) if asked.fast else asked
 
 
 def _scheduler(generator: Generator, sampler: Sampler) -> Any:
-    config = generator.schedule.config
+    config = generator.schedule_config
     if sampler.name == "plms":
-        if config.prediction_type == "sample":
-            raise InputError("sampler.name: plms cannot sample a model trained from scratch; use ddim or dpm")
+        if config.get("prediction_type") == "sample":
+            raise InputError("the plms sampler cannot sample a model that predicts the clean image: use ddim or dpm")
         return PNDMScheduler.from_config(config, skip_prk_steps=True)
     kind: Any = DDIMScheduler if sampler.name == "ddim" else DPMSolverMultistepScheduler
     return kind.from_config(config)
@@ -34,19 +48,48 @@ def starting_noise(generator: Generator, layouts: Sequence[Record]) -> torch.Ten
     return torch.stack(noise)
 
 
+def _pinning(
+    generator: Generator, backgrounds: Sequence[Background | None], noise: Tensor
+) -> Callable[[Tensor, Tensor], Tensor]:
+    """A function that puts the real images' latents, noised to a time, wherever nothing is redrawn."""
+    rows = [row for row, given in enumerate(backgrounds) if given]
+    if not rows:
+        return lambda latents, _time: latents
+    sized = [given.at(generator.settings.size) for given in backgrounds if given]
+    known, free = torch.zeros_like(noise), torch.ones_like(noise[:, :1], dtype=torch.bool)
+    pixels = torch.from_numpy(np.stack([given.pixels for given in sized])).to(noise.device)
+    known[rows] = generator.codec.encode(pixels)[0].to(known)
+    redraw = torch.from_numpy(np.stack([given.redraw for given in sized]))[:, None].to(noise)
+    free[rows] = max_pool2d(redraw, generator.codec.stride) > 0
+    return lambda latents, time: torch.where(free, latents, generator.schedule.add_noise(known, noise, time.long()))
+
+
 @torch.inference_mode()
-def generate(generator: Generator, layouts: Sequence[Record], sampler: Sampler) -> np.ndarray:
-    """Images [B, H, W, 3], uint8, for layouts that carry their prompts and seeds."""
-    device, guided = generator.eval().unet.device, sampler.guidance > 1
-    scheduler = _scheduler(generator, sampler)
+def generate(
+    generator: Generator,
+    layouts: Sequence[Record],
+    sampler: Sampler | None = None,
+    backgrounds: Sequence[Background | None] | None = None,
+) -> list[np.ndarray]:
+    """Images [H, W, 3], uint8, for layouts that carry their prompts and seeds.
+
+    One that has a background is inpainted, and has that background's size.
+    """
+    device, sampler, count = generator.eval().unet.device, sampler_for(generator, sampler), len(layouts)
+    scheduler, backgrounds = _scheduler(generator, sampler), backgrounds or [None] * count
     scheduler.set_timesteps(sampler.steps, device=device)
-    condition = generator.condition([*map(emptied, layouts), *layouts] if guided else layouts)
-    latents = starting_noise(generator, layouts).to(device) * scheduler.init_noise_sigma
-    for time in scheduler.timesteps:
-        noisy = scheduler.scale_model_input(torch.cat([latents] * (1 + guided)), time)
-        prediction = generator.predict(noisy, time, condition)
-        if guided:
-            free, told = prediction.chunk(2)
+    guided_steps = math.ceil(sampler.guided * len(scheduler.timesteps)) if sampler.guidance > 1 else 0
+    both = generator.condition([*map(emptied, layouts), *layouts] if guided_steps else layouts)
+    noise = starting_noise(generator, layouts).to(device)
+    latents, pinned = noise * scheduler.init_noise_sigma, _pinning(generator, backgrounds, noise)
+    for step, time in enumerate(scheduler.timesteps):
+        latents = pinned(latents, time)
+        noisy = scheduler.scale_model_input(latents, time)
+        if step < guided_steps:
+            free, told = generator.predict(torch.cat([noisy, noisy]), time, both).float().chunk(2)
             prediction = free + sampler.guidance * (told - free)
+        else:
+            prediction = generator.predict(noisy, time, both[-count:]).float()
         latents = scheduler.step(prediction, time, latents).prev_sample
-    return generator.codec.decode(latents).cpu().numpy()
+    images = generator.codec.decode(latents).cpu().numpy()
+    return [given.under(image) if given else image for given, image in zip(backgrounds, images, strict=True)]

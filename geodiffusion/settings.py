@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from detection.data.settings import Count, Fraction, NonNegative, Positive, Recipe, Settings, Size
+from detection.data.settings import Count, Fraction, NonNegative, Placing, Positive, Recipe, Settings, Size
 
 FOLD = 4
 """A model without a VAE folds squares of this many pixels a side into channels."""
@@ -19,11 +19,15 @@ class Scratch(Settings):
     text_width: Annotated[Count, Field(multiple_of=4)] = 64
     text_layers: Count = 2
     prompt_tokens: Annotated[Count, Field(ge=32)] = 128
+    predicts: Literal["sample", "v_prediction"] = "sample"
+    """The clean image learns fastest, but PLMS cannot sample it."""
 
 
 class GeneratorSettings(Settings):
     base: str | None
     """A Stable Diffusion folder or Hugging Face repository. Null starts a small model from scratch."""
+    released: str | None = None
+    """A checkpoint in the authors' format, to use as it is. It has seen all the data, so it serves the `full` arm."""
     size: Size
     """Width and height of generated images."""
     grid: tuple[Count, Count] = (400, 228)
@@ -31,11 +35,15 @@ class GeneratorSettings(Settings):
     conditioning: Literal["tokens", "tokens+canvas"] = "tokens"
     views: bool = True
     """Name the camera in the prompt, where the data has one."""
+    weather: bool = False
+    """Name the weather and the time of day, where the data has them."""
+    boxes: Literal["2d", "3d"] = "2d"
+    """Two corners for each box, or the eight projected ones where the data has them."""
     scratch: Scratch = Scratch()
 
     @model_validator(mode="after")
     def _size_fits_the_model(self) -> Self:
-        multiple = FOLD if self.base is None else 8
+        multiple = 8 if self.base or self.released else FOLD
         if self.size[0] % multiple or self.size[1] % multiple:
             raise ValueError(f"size must be a multiple of {multiple} on both sides")
         if self.grid[0] > self.size[0] or self.grid[1] > self.size[1]:
@@ -59,6 +67,19 @@ class Finetune(Recipe):
     empty_prompt: Fraction = 0.1
     """The share of images shown with no layout, which guidance needs."""
     reweighting: Reweighting = Reweighting()
+    tune: Literal["all", "tokens", "lora"] = "all"
+    """Everything but the VAE; only the added tokens; or those and low-rank updates of every attention layer."""
+    lora_rank: Count = 16
+    freeze_tokens: bool = False
+    """Keep the location tokens at their sine-cosine start."""
+    untrained_text: bool = False
+    """Start the text encoder from random weights."""
+
+    @model_validator(mode="after")
+    def _something_is_tuned(self) -> Self:
+        if self.tune == "tokens" and self.freeze_tokens:
+            raise ValueError("tune: tokens with freeze_tokens leaves nothing to tune")
+        return self
 
 
 class Sampler(Settings):
@@ -66,6 +87,22 @@ class Sampler(Settings):
     steps: Annotated[Count, Field(le=500)] = 100
     guidance: Annotated[Positive, Field(ge=1)] = 5.0
     """1 is no guidance, at half the cost."""
+    guided: Annotated[Fraction, Field(gt=0)] = 1.0
+    """The share of the steps, from the first, that are guided. The rest cost half."""
+    fast: bool = False
+    """Use `FAST`'s sampler, steps and guided share in place of these."""
+    as_released: bool = True
+    """Sample a released checkpoint with its own sampler, steps and guidance."""
+
+
+FAST = {"name": "dpm", "steps": 20, "guided": 0.5}
+
+
+class Restage(Settings):
+    """The shares of layouts that are asked for under other conditions than their source's."""
+
+    night: Fraction = 0.0
+    rain: Fraction = 0.0
 
 
 class Layouts(Settings):
@@ -73,5 +110,13 @@ class Layouts(Settings):
     """Boxes under this fraction of the image are left out of synthetic layouts."""
     per_image: Count = 1
     """Synthetic images for each real one."""
+    placing: Placing = Placing()
+    rearrange: Fraction = 0.0
+    """The share of a layout's boxes that give way to another of their class, elsewhere."""
+    real_backgrounds: Fraction = 0.0
+    """The share of images that are the real one with some objects redrawn or added, by inpainting."""
+    redraw: Fraction = 0.5
+    """The share of such an image's boxes that are redrawn."""
+    restage: Restage = Restage()
     per_shard: Count = 256
     """Images in a shard. An interrupted run loses at most one shard."""

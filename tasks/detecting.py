@@ -1,72 +1,87 @@
-"""Train a detector and run it over shards: shared by the experiment's detectors and the judge."""
+"""Train a detector and run it over shards: shared by the experiment's detectors, the auditor and the judge."""
 
-import pyarrow as pa
-import pyarrow.parquet as pq
+from collections.abc import Iterator, Sequence
+from typing import Any
+
 import torch
+from PIL import Image
 
-from detection.checkpoint import new_detector
+from detection.checkpoint import AnySettings, new_detector
 from detection.data.files import by_rename
+from detection.data.geometry import resized
 from detection.data.images import decode
 from detection.data.mix import Mix
+from detection.data.order import images_by_class
+from detection.data.overlay import overlay, side_by_side
 from detection.data.record import Record
 from detection.data.settings import Rule
 from detection.data.shards import Shards
+from detection.detections import Detections
 from detection.detector import Detector
 from detection.diffusiondet.model import DiffusionDet
-from detection.metrics import Detections
-from detection.settings import DiffusionDetSettings, FasterRCNNSettings
+from detection.metrics import Scorer
 from tasks.device import device_for
 from tasks.progress import Progress
+from tasks.runtime import Runtime
 from tasks.tables import write_losses
 from tasks.training import train
 from tasks.work import Summary, Work
 
-DETECTIONS = pa.schema(
-    [("image_id", pa.string()), ("xyxy", pa.list_(pa.float32())), ("score", pa.float32()), ("label", pa.int32())]
-)
+PREVIEWS = 3
+
+
+def _preview(detector: Detector, real: Shards) -> Iterator[Image.Image]:
+    for index, record in enumerate(real.records[:PREVIEWS]):
+        pixels = decode(real.image(index), detector.size)
+        [found] = detector.detect([resized(record, detector.size)], [pixels])
+        yield overlay(Image.fromarray(pixels), found.captioned(detector.class_names, 0.3))
 
 
 def train_detector(
-    work: Work, settings: FasterRCNNSettings | DiffusionDetSettings, synthetic: Shards | None, rule: Rule, seed: int
+    work: Work, settings: AnySettings, synthetic: Shards | None, rule: Rule, seed: int, **mixing: Any
 ) -> Summary:
+    """`mixing` has what an arm adds to the options of `Mix`."""
     real, recipe = work.real(), settings.train
+    steps, things = recipe.total_steps(len(real)), real.header.things
+    mixing = {"repeat_threshold": settings.repeat_threshold, "jitter": settings.jitter, "steps": steps} | mixing
     mix = Mix(
-        real, synthetic, size=settings.size, batch=recipe.batch, rule=rule, augment=work.params.augment, seed=seed
+        real, synthetic, size=settings.size, batch=recipe.batch, rule=rule, augment=work.params.augment, seed=seed, **mixing
     )
     torch.manual_seed(seed)
-    detector = new_detector(settings, real.header.class_names, work.located(settings.backbone.weights))
-    steps = recipe.total_steps(len(real))
-    losses = train(
-        detector, mix, recipe, steps=steps, seed=seed, checkpoint=work.checkpoint, runtime=work.params.runtime
-    )
-    detector.save(work.out)
+    detector = new_detector(settings, [thing.name for thing in things], work.located)
+    if isinstance(detector, DiffusionDet):
+        counts = images_by_class(real.records)
+        detector.class_images.copy_(torch.tensor([counts[label] for label in range(len(things))]))
+    tally = "unmatched" if isinstance(detector, DiffusionDet) else None
+    runtime = work.params.runtime
+    losses = train(detector, mix, recipe, steps=steps, seed=seed, checkpoints=work.checkpoints, runtime=runtime, tally=tally)
+    detector.save(work.out, [thing.source_id for thing in things])
     write_losses(work.out / "loss.csv", losses)
-    unmatched = int(detector.unmatched) if isinstance(detector, DiffusionDet) else 0
+    with by_rename(work.out / "preview.png") as partial:
+        side_by_side(list(_preview(detector, real))).save(partial, "PNG")
+    unmatched = int(detector.get_buffer(tally)) if tally else 0
     return {
         "detector": detector.kind,
         "real_images": len(real),
         "synthetic_images": len(synthetic or ()),
         "steps": steps,
         "batch": mix.batch,
+        "lr": recipe.lr * recipe.lr_scale,
         "dropped": {"times that a box got no proposal": unmatched} if unmatched else {},
     }
 
 
-def detect_all(work: Work, detector: Detector, images: Shards, frames: list[Record], name: str) -> list[Detections]:
-    """Detect in each image, in the pixels of its record in `frames`, and store that as `name`.parquet."""
-    runtime, found = work.params.runtime, list[Detections]()
+def detect_all(detector: Detector, images: Shards, frames: Sequence[Record], runtime: Runtime) -> list[Detections]:
+    """Detect in each image, in the pixels of its record in `frames`."""
+    found, progress = list[Detections](), Progress("images", len(images))
     detector.to(device_for(runtime))
-    progress = Progress("images", len(images))
     for start in range(0, len(images), runtime.device_batch):
         batch = frames[start : start + runtime.device_batch]
         found += detector.detect(batch, [decode(images.image(start + at), detector.size) for at in range(len(batch))])
         progress(len(found))
-    tables = (
-        pa.table(
-            [[image.image_id] * len(image.scores), list(image.xyxy), image.scores, image.labels], schema=DETECTIONS
-        )
-        for image in found
-    )
-    with by_rename(work.out / f"{name}.parquet") as partial:
-        pq.write_table(pa.concat_tables(tables), partial)
     return found
+
+
+def scorer_for(real: Shards, truth: Sequence[Record], found: Sequence[Detections]) -> Scorer:
+    """By the protocol of the dataset that `real` is from."""
+    return Scorer(truth, found, real.header.things, lvis=real.header.source == "lvis")

@@ -15,7 +15,9 @@ from filelock import FileLock
 from detection.data.files import read_json, write_json
 
 INSTALLED = Path(__file__).parents[1]
-PLUMBING = {"tasks.work", "tasks.params", "tasks.runtime", "tasks.progress", "tasks.device", "tasks.sources"}
+PLUMBING = {
+    f"tasks.{name}" for name in ("work", "params", "runtime", "progress", "device", "sources", "stopping", "team")
+}
 """Modules that bring a stage its settings and its hardware. They decide nothing about its result."""
 
 

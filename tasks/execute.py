@@ -3,7 +3,10 @@
 import importlib
 import os
 import shutil
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,20 +16,24 @@ from tasks.digests import digest_of, folder_digest
 from tasks.jobs import Job
 from tasks.params import Params, load_params
 from tasks.scratch import link_tree, publish, scratch_folder
-from tasks.stamp import fresh_stamps, outdated
-from tasks.work import Work
+from tasks.stamp import fresh_stamps, mix_settings, outdated
+from tasks.team import SHARED_KINDS, helpers
+from tasks.work import work_for
 
 GATHERS = ("report_arm", "report")
 """They read folders of other stages' outputs and take seconds, so they always start afresh."""
 
 
 def _settings(job: Job, params: Params) -> dict[str, object]:
-    return {key: params.at(key) for key in job.settings}
+    mix = mix_settings(params, str(job.arm)) if job.kind == "train" else {}
+    return {key: params.at(key) for key in job.settings} | mix
 
 
 def _key(job: Job, params: Params) -> str:
     """A digest of all that the result depends on. Twins have the same one."""
     inputs = {} if job.kind in GATHERS else dict(job.inputs)
+    if job.kind == "train" and _settings(job, params).get("audit"):
+        inputs["audit"] = job.audit
     if job.budget == 100:
         inputs.pop("split", None)  # It is all of `ingest`.
     return digest_of(
@@ -46,27 +53,49 @@ def _is_result(folder: Path, record: Path, key: str) -> bool:
     return made["key"] == key and made["digest"] == folder_digest(folder)
 
 
+@contextmanager
+def _clock(path: Path) -> Iterator[None]:
+    """Add the seconds spent to the file as they pass, so that it holds the time of every attempt."""
+    began, over = time.monotonic() - (read_json(path) if path.exists() else 0), threading.Event()
+
+    def tick() -> None:
+        while not over.wait(10):
+            with suppress(OSError):  # The stage itself will report a full disk.
+                write_json(path, time.monotonic() - began)
+
+    thread = threading.Thread(target=tick, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        over.set()
+        thread.join()
+    write_json(path, time.monotonic() - began)
+
+
 def _compute(job: Job, params: Params, workspace: Path, scratch: Path, key: str) -> None:
-    began, out, checkpoint = time.monotonic(), scratch / "out", scratch / "checkpoint.safetensors"
+    work = work_for(job, params, workspace, scratch)
+    out = work.out
     if job.kind in GATHERS or (scratch / "record.json").exists():  # A finished result that fails its digest.
         shutil.rmtree(out, ignore_errors=True)
         (scratch / "record.json").unlink(missing_ok=True)
     out.mkdir(exist_ok=True)
-    sections = {name: getattr(params, name) for name in {"runtime", *(key.split(".")[0] for key in job.settings)}}
-    work = Work(job, Params.model_construct(**sections), workspace, out, checkpoint)
-    summary = importlib.import_module(f"tasks.stages.{job.kind}").run(work)
+    with _clock(scratch / "seconds.json"), helpers(work):
+        summary = importlib.import_module(f"tasks.stages.{job.kind}").run(work)
     digest = folder_digest(out)
     write_json(out / "summary.json", {"stage": job.kind, **summary, "digest": digest})
     record = {
+        "stage": job.slug,
         "key": key,
         "digest": digest,
         "settings": _settings(job, params),
-        "seconds": round(time.monotonic() - began, 1),
+        "seconds": round(read_json(scratch / "seconds.json"), 1),
+        "processes": params.runtime.processes if job.kind in SHARED_KINDS else 1,
         "runtime": params.at("runtime"),
         "versions": {name: version(name) for name in ("torch", "torchvision", "diffusers", "transformers")},
     }
     write_json(scratch / "record.json", record)
-    checkpoint.unlink(missing_ok=True)
+    shutil.rmtree(work.checkpoints, ignore_errors=True)
 
 
 def _check_stamps(job: Job, params: Params, workspace: Path) -> None:
@@ -77,15 +106,14 @@ def _check_stamps(job: Job, params: Params, workspace: Path) -> None:
 def execute(job: Job, workspace: Path) -> None:
     """`workspace` holds scratch and anchors relative paths. Under `dvc exp run --temp` it is not the current folder."""
     params = load_params(Path())
-    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # Read when torch is imported.
-        os.environ[name] = str(params.runtime.threads_per_job)
+    os.environ.update(params.runtime.thread_environment)
     _check_stamps(job, params, workspace)
     key = _key(job, params)
     with scratch_folder(workspace, job, key) as scratch:
         out, record = scratch / "out", scratch / "record.json"
         if job.twin and _is_result(job.twin.output, job.twin.record, key):
             link_tree(job.twin.output, out)
-            write_json(record, {**read_json(job.twin.record), "same_as": job.twin.slug})
+            write_json(record, {**read_json(job.twin.record), "stage": job.slug, "same_as": job.twin.slug})
         elif job.kind in GATHERS or not _is_result(out, record, key):
             _compute(job, params, workspace, scratch, key)
         # DVC would record the new values against the old result.

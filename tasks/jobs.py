@@ -5,19 +5,24 @@ from pathlib import Path
 
 ARTIFACTS = Path("artifacts")
 STAMP = ARTIFACTS / "stamp"
+ARMS = ("real", "subset", "full", "paste", "repeat")
+GENERATED = ("subset", "full")
 
 SETTINGS_READ = {
     "ingest": ["data"],
-    "encode": ["generator.base", "generator.size"],
+    "encode": ["generator.base", "generator.released", "generator.size"],
     "split": [],
     "finetune": ["generator", "finetune"],
     "sample": ["augment", "layouts", "sampler"],
+    "audit": ["audit.seen", "audit.sure"],
+    "paste": ["paste"],
+    "repeat": ["repeat"],
     "train": ["{detector}", "rule", "augment"],
     "evaluate": ["evaluate"],
     "judge": ["judge", "augment"],
-    "fidelity": ["fidelity", "sampler", "evaluate.split"],
-    "report_arm": ["budgets", "detectors", "draws", "seeds"],
-    "report": ["arms", "rule"],
+    "fidelity": ["fidelity", "sampler", "augment", "evaluate.split"],
+    "report_arm": ["budgets", "detectors", "draws", "seeds", "audit"],
+    "report": ["arms", "rule", "verdict"],
 }
 SOURCES_READ = {
     "ingest": "data",
@@ -25,15 +30,17 @@ SOURCES_READ = {
     "finetune": "generator",
     "train": "{detector}",
     "judge": "judge",
+    "fidelity": "fidelity",
 }
 FOLDERS = {
-    "split": "data",
-    "sample": "data",
+    **dict.fromkeys(("split", "sample", "audit", "paste", "repeat"), "data"),
     "finetune": "generator",
     "fidelity": "fidelity",
     "train": "detector",
     "evaluate": "scores",
 }
+NESTED = {"sample": "shards", "audit": "audit"}
+"""`train` depends on the folder that holds both, so an audit is upstream of it exactly when there is one."""
 
 
 @dataclass(frozen=True)
@@ -53,10 +60,12 @@ class Job:
 
     @property
     def output(self) -> Path:
-        if self.kind in FOLDERS:
-            name = _joined(self.detector, self.budget, self.draw, self.seed)
-            return ARTIFACTS / (self.arm or "real") / FOLDERS[self.kind] / name
-        return ARTIFACTS / self.kind / (self.arm or "")
+        if self.kind not in FOLDERS:
+            return ARTIFACTS / self.kind / (self.arm or "")
+        home = ARTIFACTS / (self.arm or "real") / FOLDERS[self.kind]
+        if self.kind in NESTED:
+            return home / _joined(self.budget, self.draw) / NESTED[self.kind]
+        return home / _joined(self.detector, self.budget, self.draw, self.seed)
 
     @property
     def record(self) -> Path:
@@ -70,25 +79,39 @@ class Job:
     @property
     def stamps(self) -> list[Path]:
         source = SOURCES_READ.get(self.kind, "").format(detector=self.detector)
-        return [STAMP / f"code-{self.kind}", *([STAMP / f"source-{source}"] if source else [])]
+        names = [f"code-{self.kind}", source and f"source-{source}", self.kind == "train" and f"mix-{self.arm}"]
+        return [STAMP / name for name in names if name]
+
+    @property
+    def extra_data(self) -> "Job":
+        """The stage that makes what this job's arm adds to the budget."""
+        kind = "sample" if self.arm in GENERATED else str(self.arm)
+        return Job(kind, None, self.arm, self.budget, self.draw)
+
+    @property
+    def generator(self) -> "Job":
+        return Job("finetune", None, self.arm, self.budget if self.arm == "subset" else None, self.draw)
+
+    @property
+    def audit(self) -> Path:
+        return replace(self, kind="audit").output
 
     @property
     def inputs(self) -> dict[str, Path]:
-        split = Job("split", budget=self.budget, draw=self.draw).output
-        generator = Job("finetune", None, self.arm, self.budget if self.arm == "subset" else None, self.draw).output
-        samples = Job("sample", None, self.arm, self.budget, self.draw).output
+        if self.kind == "ingest":
+            return {}
         ingest = {"ingest": ARTIFACTS / "ingest"}
-        budget = {**ingest, "split": split} if self.budget else ingest
+        budget = {**ingest, "split": Job("split", budget=self.budget, draw=self.draw).output} if self.budget else ingest
+        samples, generator = {"samples": self.extra_data.output}, {"generator": self.generator.output}
         return {
-            "ingest": {},
-            "encode": ingest,
-            "split": ingest,
-            "judge": ingest,
+            **dict.fromkeys(("encode", "split", "judge"), ingest),
+            **dict.fromkeys(("paste", "repeat"), budget),
             "finetune": {**budget, "encode": ARTIFACTS / "encode"},
-            "sample": {**budget, "generator": generator},
-            "train": budget if self.arm == "real" else {**budget, "samples": samples},
+            "sample": {**budget, **generator},
+            "audit": {**budget, **samples, "auditor": replace(self, kind="train", arm="real").output},
+            "train": budget if self.arm == "real" else {**budget, **samples},
             "evaluate": {**ingest, "detector": replace(self, kind="train").output},
-            "fidelity": {**ingest, "generator": generator, "judge": ARTIFACTS / "judge"},
+            "fidelity": {**budget, **generator, "judge": ARTIFACTS / "judge"},
             "report_arm": {**ingest, "arm": ARTIFACTS / str(self.arm)},
             "report": {**ingest, "arms": ARTIFACTS / "report_arm"},
         }[self.kind]
@@ -96,7 +119,7 @@ class Job:
     @property
     def twin(self) -> "Job | None":
         """At 100%, `subset` and `full` are the same work, which is done once."""
-        if self.kind not in FOLDERS or self.arm not in ("subset", "full") or self.budget not in (100, None):
+        if self.kind not in FOLDERS or self.arm not in GENERATED or self.budget not in (100, None):
             return None
         if self.arm == "full":
             return replace(self, arm="subset", budget=100)

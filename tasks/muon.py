@@ -30,6 +30,7 @@ class Muon(torch.optim.AdamW):
 
     def __init__(self, model: nn.Module, groups: Sequence[dict[str, Any]], lr: float, weight_decay: float) -> None:
         super().__init__(groups, lr, weight_decay=weight_decay, fused=True)
+        self._step_supports_amp_scaling = False  # So that fp16's scaler skips an overflowed step itself.
         self._tables = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
 
     @torch.no_grad()

@@ -9,12 +9,16 @@ from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.error import MarkedYAMLError
 
 from detection.data.errors import InputError
-from detection.data.settings import Augment, Count, Data, Natural, Rule, Settings
+from detection.data.settings import Augment, Blend, Count, Data, Fraction, Natural, Placing, Rule, Settings, Size
 from detection.settings import BoxSampling, DiffusionDetSettings, FasterRCNNSettings
 from geodiffusion.settings import Finetune, GeneratorSettings, Layouts, Sampler
 from tasks.runtime import Runtime
 
 MOST_TRAININGS = 2000
+MOST_BYTES = 2**20
+Arm = Literal["real", "subset", "full", "paste", "repeat"]
+DetectorName = Literal["faster_rcnn", "diffusiondet"]
+Percent = Annotated[int, Field(strict=True, ge=1, le=100)]
 
 
 class Evaluate(Settings):
@@ -25,21 +29,67 @@ class Evaluate(Settings):
 class Fidelity(Settings):
     images: Count | None
     """A seeded sample of this many layouts; null takes them all."""
+    min_area: Fraction = 0.0
+    """Smaller boxes are not asked for, and are ignored on both sides."""
+    boxes: tuple[Count, Count] | None = None
+    """Use only layouts with this many boxes, from the least to the most, once small ones are left out."""
+    moved: bool = True
+    """Also score flipped and shifted layouts."""
+    inception: str | None = None
+    """`standard` gives FID. A timm repository gives a distance that is not FID."""
+    dinov2: str | None = None
+    dinov2_side: Annotated[Count, Field(multiple_of=14)] = 224
+
+
+class Audit(Settings):
+    by: Annotated[tuple[DetectorName, ...], Field(max_length=1)] = ()
+    """The detector whose real-only run checks the synthetic labels. An empty list is no audit."""
+    action: Literal["report", "drop", "ignore"] = "ignore"
+    seen: Fraction = 0.3
+    """A box was drawn if the auditor gives it this score."""
+    sure: Fraction = 0.8
+    """An object was not asked for if the auditor gives it this score where no box is."""
+
+
+class Paste(Settings):
+    size: Size
+    per_image: Count = 1
+    placing: Placing = Placing(added=3)
+
+
+class Repeat(Settings):
+    threshold: Annotated[Fraction, Field(gt=0)] = 0.1
+    """Images are repeated if they hold a class that is in less than this share of them."""
+
+
+class Verdict(Settings):
+    """The headline: the one comparison that is not corrected for being among many."""
+
+    detector: DetectorName = "faster_rcnn"
+    arm: Literal["subset", "full", "paste", "repeat"] = "subset"
+    budget: Literal["smallest"] | Percent = "smallest"
+    published: Literal["nuimages", "coco"] | None = None
+    """Show the paper's figures for this dataset in the report."""
 
 
 class Params(Settings):
     data: Data
-    budgets: tuple[Annotated[int, Field(strict=True, ge=1, le=100)], ...]
-    arms: tuple[Literal["real", "subset", "full"], ...]
-    detectors: tuple[Literal["faster_rcnn", "diffusiondet"], ...]
+    budgets: tuple[Percent, ...]
+    arms: tuple[Arm, ...]
+    detectors: tuple[DetectorName, ...]
     draws: tuple[Natural, ...]
     seeds: tuple[Natural, ...]
     rule: Rule
+    verdict: Verdict
     augment: Augment
     generator: GeneratorSettings
     finetune: Finetune
     layouts: Layouts
     sampler: Sampler
+    audit: Audit
+    mix: Blend
+    paste: Paste
+    repeat: Repeat
     faster_rcnn: FasterRCNNSettings
     diffusiondet: DiffusionDetSettings
     judge: FasterRCNNSettings
@@ -56,8 +106,18 @@ class Params(Settings):
 
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
-        if self.generator.base is None and self.sampler.name == "plms":
-            raise ValueError("sampler.name: plms needs a generator.base; use ddim or dpm")
+        generator, restage = self.generator, self.layouts.restage
+        small = not (generator.base or generator.released)
+        if small and generator.scratch.predicts == "sample" and self.sampler.name == "plms":
+            raise ValueError("sampler.name: plms needs a generator.base, or scratch.predicts: v_prediction")
+        if small and self.finetune.tune != "all":
+            raise ValueError(f"finetune.tune: {self.finetune.tune} needs a generator.base to start from")
+        if generator.released and "subset" in self.arms:
+            raise ValueError("generator.released has seen all the data: list the arm full in place of subset")
+        if (restage.night or restage.rain) and not (generator.weather or generator.released):
+            raise ValueError("layouts.restage needs generator.weather: true")
+        if self.audit.by and ("real" not in self.arms or self.audit.by[0] not in self.detectors):
+            raise ValueError(f"audit.by needs the arm real, and {self.audit.by[0]} among the detectors")
         trainings = len(self.budgets) * len(self.arms) * len(self.detectors) * len(self.draws) * len(self.seeds)
         if trainings > MOST_TRAININGS:
             raise ValueError(
@@ -75,6 +135,8 @@ class Params(Settings):
 
 def read_yaml(path: Path, yaml: YAML | None = None) -> Any:
     """As DVC reads it: YAML 1.2, where `1e-4` is a number."""
+    if path.stat().st_size > MOST_BYTES:
+        raise InputError(f"{path.name} is over the limit of 1 MB")
     try:
         return (yaml or YAML(typ="safe", pure=True)).load(path.read_text("utf-8-sig"))
     except MarkedYAMLError as error:
@@ -91,7 +153,7 @@ def _known_keys(location: tuple[Any, ...]) -> list[str]:
 
 
 def _explain(error: Any) -> str:
-    key = ".".join(part for part in error["loc"] if isinstance(part, str))
+    key = ".".join(part for part in error["loc"] if isinstance(part, str) and part.isidentifier() or part == error["loc"][-1] and error["type"] == "extra_forbidden")
     message = error["msg"].removeprefix("Value error, ").replace("Tuple", "List").replace("tuple", "list")
     match error["type"]:
         case "extra_forbidden":

@@ -1,5 +1,6 @@
 """Progress as whole lines, which stay readable when stages run side by side or write to a log."""
 
+import os
 import time
 from datetime import timedelta
 
@@ -17,12 +18,13 @@ class Progress:
     def __init__(self, unit: str, total: int, start: int = 0) -> None:
         self._unit, self._total, self._start = unit, total, start
         self._began = self._shown = time.monotonic()
-        if start:
+        self._silent = os.environ.get("LOCAL_RANK", "0") != "0"
+        if start and not self._silent:
             print(f"{PREFIX}resuming after {start}/{total} {unit}", flush=True)
 
     def __call__(self, done: int, note: str = "") -> None:
         now = time.monotonic()
-        if now - self._shown >= EVERY_SECONDS and done > self._start:
+        if now - self._shown >= EVERY_SECONDS and done > self._start and not self._silent:
             self._shown = now
             left = (now - self._began) / (done - self._start) * (self._total - done)
             print(f"{PREFIX}{done}/{self._total} {self._unit}{note}, {duration(left)} left", flush=True)

@@ -5,20 +5,34 @@ from typing import Literal
 
 from detection.data.settings import Count, Natural, NonNegative, Settings
 
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS")
+
 
 class Runtime(Settings):
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    """Of training and sampling. Weights, box maths and scoring stay in fp32."""
     jobs: Count = 1
-    """Stages that run side by side."""
+    """The most stages that run side by side."""
+    processes: Count = 1
+    """Processes, and so GPUs, that one training or sampling stage spans."""
     threads: Count | None = None
-    """CPU threads for each stage. By default the jobs share the cores."""
+    """CPU threads for each process. By default they share the cores."""
     workers: Natural = 0
     """Processes that load a training stage's batches."""
     device_batch: Count = 16
-    """The most images on the device at once. Larger training batches accumulate."""
+    """The most images on a device at once. Larger training batches accumulate."""
+    gradient_checkpointing: bool = False
+    """Fine-tune in less memory, and more time."""
     checkpoint_seconds: NonNegative = 300
+    retries: Natural = 2
+    """More tries for a stage that fails for a reason other than bad input."""
+    dask: str | None = None
+    """The address of a Dask scheduler, whose workers then run the stages."""
 
     @property
-    def threads_per_job(self) -> int:
+    def thread_environment(self) -> dict[str, str]:
+        """Libraries read these when they are imported. Dask workers are taken to run one stage each."""
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        return self.threads or max(cores // self.jobs, 1)
+        sharers = self.processes * (1 if self.dask else self.jobs)
+        return dict.fromkeys(THREAD_VARIABLES, str(self.threads or max(cores // sharers, 1)))

@@ -1,42 +1,90 @@
 """Generate layouts into shards, carrying on after the last whole one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
+import torch
 from PIL import Image
 
-from detection.data.images import encode_png
-from detection.data.record import Record
-from detection.data.shards import Header, shard_path, write_shard
+from detection.data.images import decode, encode_png
+from detection.data.shards import Header, Shards, shard_path, write_shard
+from geodiffusion.inpainting import Background, background
+from geodiffusion.layouts import Request
 from geodiffusion.model import Generator
-from geodiffusion.sampler import generate
-from tasks.device import device_for
-from tasks.progress import Progress
+from geodiffusion.sampler import generate, sampler_for
+from geodiffusion.settings import Sampler
+from tasks.device import autocast, device_for
+from tasks.progress import PREFIX, Progress
+from tasks.runtime import Runtime
+from tasks.team import finish_together, rank_and_size
 from tasks.work import Summary, Work
 
 
+class Sampling:
+    """A generator on its device. The batch halves when memory runs out, which changes no image's noise."""
+
+    def __init__(self, generator: Generator, sampler: Sampler | None, runtime: Runtime, real: Shards) -> None:
+        self.generator, self.sampler = generator.to(device_for(runtime)), sampler_for(generator, sampler)
+        self._runtime, self._batch, self._real = runtime, runtime.device_batch, real
+        self._rows = {record.id: row for row, record in enumerate(real.records)}
+
+    def _background(self, request: Request) -> Background | None:
+        if not request.redraw:
+            return None
+        image = self._real.image(self._rows[str(request.layout.source_layout)])
+        return background(decode(image, self.generator.settings.size), request.redraw, request.untouched)
+
+    def images(self, requests: Sequence[Request]) -> Iterator[np.ndarray]:
+        while batch := requests[: self._batch]:
+            try:
+                with autocast(self._runtime):
+                    backgrounds = list(map(self._background, batch))
+                    made = generate(self.generator, [each.layout for each in batch], self.sampler, backgrounds)
+            except torch.OutOfMemoryError:
+                if len(batch) == 1:
+                    raise
+                self._batch = len(batch) // 2
+                print(f"{PREFIX}out of memory: going on with batches of {self._batch}", flush=True)
+                continue
+            yield from made
+            requests = requests[len(batch) :]
+
+
 def sample_into_shards(
-    work: Work, generator: Generator, layouts: Sequence[Record], real: Header, split: str, per_shard: int
+    work: Work, sampling: Sampling, requests: Sequence[Request], real: Header, folder: Path, split: str, per_shard: int
 ) -> Summary:
-    """Each image is stored with the very record that the generator was given."""
-    runtime, digest = work.params.runtime, work.summary_of("generator")["digest"]
-    generator.to(device_for(runtime))
-    shards = [layouts[at : at + per_shard] for at in range(0, max(len(layouts), 1), per_shard)]
-    todo = [index for index in range(len(shards)) if not shard_path(work.out, split, index).exists()]
-    done = len(layouts) - sum(len(shards[index]) for index in todo)
-    progress = Progress("images", len(layouts), done)
-    for index in todo:
-        rows = []
-        for at in range(0, len(shards[index]), runtime.device_batch):
-            batch = shards[index][at : at + runtime.device_batch]
-            for layout, pixels in zip(batch, generate(generator, batch, work.params.sampler), strict=True):
-                rows.append((replace(layout, generator=digest), encode_png(Image.fromarray(pixels))))
-            progress(done := done + len(batch))
-        write_shard(shard_path(work.out, split, index), Header(real.categories, "synthetic"), rows)
+    """Each image is stored with the very record that the generator was given. Processes take shards in turn."""
+    digest, (rank, size) = work.summary_of("generator")["digest"], rank_and_size()
+    shards = [requests[at : at + per_shard] for at in range(0, max(len(requests), 1), per_shard)]
+    todo = [index for index in range(len(shards))[rank::size] if not shard_path(folder, split, index).exists()]
+    done = max(len(requests) - size * sum(len(shards[index]) for index in todo), 0)
+    progress = Progress("images", len(requests), done)
+
+    def write(index: int, images: list[Future[bytes]]) -> None:
+        labels = (replace(request.labels, generator=digest) for request in shards[index])
+        rows = zip(labels, (image.result() for image in images), strict=True)
+        write_shard(shard_path(folder, split, index), Header(real.categories, "synthetic"), rows)
+
+    with ThreadPoolExecutor(1) as writer:  # It encodes and writes while the next batch is sampled.
+        writing: Future[None] | None = None
+        for index in todo:
+            images = []
+            for pixels in sampling.images(shards[index]):
+                images.append(writer.submit(encode_png, Image.fromarray(pixels)))
+                progress(done := min(done + size, len(requests)))
+            if writing:
+                writing.result()
+            writing = writer.submit(write, index, images)
+        if writing:
+            writing.result()
+    finish_together()
     return {
-        "images": len(layouts),
-        "boxes": sum(len(layout.boxes) for layout in layouts),
+        "images": len(requests),
+        "boxes": sum(len(request.labels.boxes) for request in requests),
         "generator": digest,
-        "sampler": work.params.sampler.model_dump(),
+        "sampler": sampling.sampler.model_dump(include={"name", "steps", "guidance", "guided"}),
         "image_format": "png",
     }

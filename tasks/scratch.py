@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ from filelock import FileLock, Timeout
 from tasks.jobs import ARTIFACTS, Job
 
 STATE = Path(".geodiffusion")
+ABANDONED_AFTER = 7 * 24 * 3600
 
 
 def _lock(folder: Path) -> FileLock:
@@ -32,6 +34,14 @@ def clear_scratch(workspace: Path, job: Job) -> None:
     for folder in (workspace / STATE / "scratch").glob(f"{job.slug}.*/"):
         with suppress(Timeout), _lock(folder).acquire(blocking=False):
             shutil.rmtree(folder)
+
+
+def clear_abandoned(workspace: Path) -> None:
+    """Remove partial work that no stage has touched for a week. Another branch or experiment may want newer work."""
+    for folder in (workspace / STATE / "scratch").glob("*/"):
+        with suppress(Timeout), _lock(folder).acquire(blocking=False):
+            if time.time() - folder.stat().st_mtime > ABANDONED_AFTER:
+                shutil.rmtree(folder)
 
 
 def _link(source: str, target: str) -> None:

@@ -1,38 +1,48 @@
-"""What `params.yaml` points to outside the workspace: the dataset, and any local weights."""
+"""What `params.yaml` points to outside the workspace: the dataset, and any local weights and configs."""
 
 from pathlib import Path
 
 from detection.data.errors import InputError
+from detection.data.formats.folder import root_of
 from tasks.params import Params
 
-
-def data_folder(params: Params, workspace: Path) -> Path | None:
-    if params.data.path is None:
-        return None
-    folder = (workspace / Path(params.data.path).expanduser()).resolve()
-    if not folder.is_dir():
-        problem = "is a file: name the dataset's folder" if folder.exists() else "does not exist"
-        raise InputError(f"params.yaml: data.path: {folder} {problem}")
-    if workspace.resolve().is_relative_to(folder):
-        raise InputError(f"params.yaml: data.path: {folder} holds the workspace, whose files would be read as data")
-    return folder
-
-
 WEIGHT_KEYS = {
-    "generator": "generator.base",
-    **{name: f"{name}.backbone.weights" for name in ("faster_rcnn", "diffusiondet", "judge")},
+    "generator": ["generator.base", "generator.released"],
+    **{name: [f"{name}.backbone.weights", f"{name}.start", f"{name}.mmdet"] for name in ("faster_rcnn", "judge")},
+    "diffusiondet": ["diffusiondet.backbone.weights", "diffusiondet.start"],
+    "fidelity": ["fidelity.inception", "fidelity.dinov2"],
 }
 
 
-def local_weights(params: Params, workspace: Path) -> dict[str, Path | None]:
-    """By section, the folder or file that a model starts from. None for a Hugging Face name, or for no weights."""
-    found: dict[str, Path | None] = {}
-    for section, key in WEIGHT_KEYS.items():
-        name = params.at(key)
-        found[section] = workspace / name if name and (workspace / name).exists() else None
-        is_path = name is not None and (name[:1] in "/.~" or name.count("/") != 1 or name.endswith(".safetensors"))
-        if is_path and not found[section]:
-            raise InputError(
-                f"params.yaml: {key}: {name!r} is neither a path that exists nor a Hugging Face owner/name"
-            )
+def data_path(params: Params, workspace: Path) -> Path | None:
+    if params.data.path is None:
+        return None
+    path = (workspace / Path(params.data.path).expanduser()).resolve()
+    if not path.exists():
+        raise InputError(f"params.yaml: data.path: {path} does not exist")
+    if workspace.resolve().is_relative_to(folder := root_of(path)):
+        raise InputError(f"params.yaml: data.path: {folder} holds the workspace, whose files would be read as data")
+    return path
+
+
+def located(name: str, workspace: Path) -> str:
+    """A path relative to the workspace, made absolute; any other name, unchanged."""
+    path = workspace / Path(name).expanduser()
+    return str(path) if path.exists() else name
+
+
+def local_weights(params: Params, workspace: Path) -> dict[str, dict[str, Path]]:
+    """By section and key, the folders and files that its models start from. Hugging Face names are left out."""
+    found: dict[str, dict[str, Path]] = {section: {} for section in WEIGHT_KEYS}
+    for section, key in ((section, key) for section, keys in WEIGHT_KEYS.items() for key in keys):
+        if (name := params.at(key)) is None:
+            continue
+        if (path := Path(located(name, workspace))).is_absolute() and path.exists():
+            found[section][key] = path
+        elif key.endswith("start"):
+            raise InputError(f"params.yaml: {key}: {name!r} does not exist")
+        elif key.endswith("mmdet") or (key, name) == ("fidelity.inception", "standard"):
+            continue
+        elif name[:1] in "/.~" or name.count("/") != 1 or name.endswith(".safetensors"):
+            raise InputError(f"params.yaml: {key}: {name!r} is neither a path that exists nor a Hugging Face owner/name")
     return found

@@ -1,28 +1,39 @@
-"""The `stamp` stage: digests of what DVC cannot watch, the installed code and the files outside."""
+"""The `stamp` stage: digests of what DVC cannot watch: the installed code, the files outside, and
+settings that concern only some arms of one stage."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from detection.data.files import write_text
-from detection.data.formats.folder import dataset_files
-from tasks.digests import code_digest, files_under, remembered_digest
-from tasks.jobs import SETTINGS_READ, STAMP
+from detection.data.formats.folder import dataset_files, root_of
+from tasks.digests import code_digest, digest_of, files_under, remembered_digest
+from tasks.jobs import ARMS, GENERATED, SETTINGS_READ, STAMP
 from tasks.params import Params
 from tasks.scratch import STATE
-from tasks.sources import WEIGHT_KEYS, data_folder, local_weights
+from tasks.sources import WEIGHT_KEYS, data_path, local_weights
 
-ALL = (*(STAMP / f"code-{kind}" for kind in SETTINGS_READ), *(STAMP / f"source-{s}" for s in ("data", *WEIGHT_KEYS)))
+NAMED = {"code": SETTINGS_READ, "source": ("data", *WEIGHT_KEYS), "mix": ARMS}
+ALL = tuple(STAMP / f"{about}-{name}" for about, names in NAMED.items() for name in names)
+
+
+def mix_settings(params: Params, arm: str) -> dict[str, object]:
+    """What decides how an arm's extra images are used. Changing it must not retrain the arms that have none."""
+    audit = params.audit.action if params.audit.by and params.audit.action != "report" and arm in GENERATED else None
+    return {"mix": params.at("mix"), "audit": audit} if arm in (*GENERATED, "paste") else {}
 
 
 def _digest(stamp: Path, params: Params, workspace: Path) -> str:
     about, name = stamp.name.split("-")
+    memory = workspace / STATE / "digests"
     if about == "code":
         return code_digest(name)
-    path = data_folder(params, workspace) if name == "data" else local_weights(params, workspace)[name]
-    if path is None:
-        return "none"
-    files = dataset_files(path) if name == "data" else files_under(path)
-    return remembered_digest(path, files, workspace / STATE / "digests" / f"{name}.json")
+    if about == "mix":
+        return digest_of(mix_settings(params, name))
+    if name == "data":
+        root = (path := data_path(params, workspace)) and root_of(path)
+        return remembered_digest(root, dataset_files(root), memory / "data.json") if root else "none"
+    paths = local_weights(params, workspace)[name]
+    return digest_of([remembered_digest(path, files_under(path), memory / f"{key}.json") for key, path in paths.items()])
 
 
 def fresh_stamps(params: Params, workspace: Path, only: Sequence[Path] = ALL) -> dict[Path, str]:

@@ -7,23 +7,25 @@ weights and the optimiser's state are all that a checkpoint needs.
 import math
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
 from accelerate import Accelerator
-from safetensors.torch import load_file, save_file
-from torch import nn
+from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
 from detection.data.errors import InputError, first_few
-from detection.data.files import by_rename
 from detection.data.seeds import seed_for
 from detection.data.settings import Recipe
-from tasks.device import device_for
+from tasks.checkpoints import load_checkpoint, save_checkpoint
+from tasks.device import autocast, device_for
 from tasks.muon import Muon
 from tasks.progress import Progress
 from tasks.runtime import Runtime
+from tasks.stopping import deferred_stop, end, ignore_signals
+from tasks.team import finish_together
 
 Batches = Callable[[int], Sequence[Any]]
 """A step's examples. Each has an `id`, and the model maps a list of them to their mean loss."""
@@ -54,26 +56,71 @@ def _optimizer(model: nn.Module, groups: Sequence[dict[str, Any]], recipe: Recip
     return torch.optim.AdamW(groups, recipe.lr, weight_decay=recipe.weight_decay, fused=True)
 
 
-def _save(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer, losses: list[float]) -> None:
-    tensors = {f"model/{key}": value for key, value in model.state_dict().items()}
-    for index, state in optimizer.state_dict()["state"].items():
-        tensors |= {f"optimizer/{index}/{key}": value for key, value in state.items()}
-    tensors["losses"] = torch.tensor(losses, dtype=torch.float64)
-    with by_rename(path) as partial:
-        save_file({key: value.contiguous() for key, value in tensors.items()}, partial)
+class _State:
+    """All that training changes. Frozen weights are made again when the model is, so they are not saved."""
+
+    def __init__(self, model: nn.Module, optimizer: torch.optim.Optimizer, recipe: Recipe, scaler: Any) -> None:
+        self.model, self.optimizer, self.scaler, self.losses = model, optimizer, scaler, list[float]()
+        self.trainable = {name: value for name, value in model.named_parameters() if value.requires_grad}
+        self.average = {name: value.detach().clone() for name, value in self.trainable.items() if recipe.ema}
+
+    def tensors(self) -> dict[str, Tensor]:
+        frozen = dict(self.model.named_parameters()).keys() - self.trainable.keys()
+        parts = {
+            "model": {name: value for name, value in self.model.state_dict().items() if name not in frozen},
+            "average": self.average,
+            "scaler": {key: torch.tensor(value) for key, value in self.scaler.state_dict().items()},
+            "run": {"losses": torch.tensor(self.losses, dtype=torch.float64)},
+            **{f"optimizer.{index}": state for index, state in self.optimizer.state_dict()["state"].items()},
+        }
+        return {f"{part}/{key}": value for part, values in parts.items() for key, value in values.items()}
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        parts: dict[str, dict[str, Tensor]] = {}
+        for key, value in tensors.items():
+            parts.setdefault(key.split("/")[0], {})[key.split("/", 1)[1]] = value.clone()
+        self.model.load_state_dict(parts["model"], strict=False)
+        for name, value in self.average.items():
+            value.copy_(parts["average"][name])
+        if "scaler" in parts:
+            self.scaler.load_state_dict({key: value.item() for key, value in parts["scaler"].items()})
+        moments = {int(part.split(".")[1]): state for part, state in parts.items() if part.startswith("optimizer.")}
+        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
+        self.losses = parts["run"]["losses"].tolist()
 
 
-def _restore(path: Path, model: nn.Module, optimizer: torch.optim.Optimizer) -> list[float]:
-    tensors = load_file(path)
-    weights = {key.removeprefix("model/"): value for key, value in tensors.items() if key.startswith("model/")}
-    model.load_state_dict(weights)
-    state: dict[int, dict[str, torch.Tensor]] = {}
-    for key, value in tensors.items():
-        if key.startswith("optimizer/"):
-            _, index, name = key.split("/")
-            state.setdefault(int(index), {})[name] = value.clone()
-    optimizer.load_state_dict({**optimizer.state_dict(), "state": state})
-    return tensors["losses"].tolist()
+def _backward(state: _State, batch: Sequence[Any], step: int, seed: int, runtime: Runtime, team: Accelerator) -> float:
+    """Accumulate the batch's gradients in parts, which the processes share, and return its loss."""
+    size = min(runtime.device_batch, math.ceil(len(batch) / team.num_processes))
+    total = torch.zeros((), device=team.device)
+    for start in range(0, len(batch), size)[team.process_index :: team.num_processes]:
+        torch.manual_seed(seed_for("step", seed, step, start))
+        part = batch[start : start + size]
+        with autocast(runtime):
+            loss = state.model(part) * (len(part) / len(batch))
+        if not loss.isfinite():
+            ids = first_few([example.id for example in part], most=16)
+            raise InputError(f"the loss is {loss.item()} at step {step + 1}, on images {ids}: try a lower lr")
+        state.scaler.scale(loss).backward()
+        total += loss.detach()
+    if team.num_processes > 1:
+        for value in state.trainable.values():
+            value.grad = team.reduce(torch.zeros_like(value) if value.grad is None else value.grad, "sum")
+        total = team.reduce(total, "sum")
+    return total.item()
+
+
+@torch.no_grad()
+def _update(state: _State, recipe: Recipe, step: int) -> None:
+    state.scaler.scale(torch.ones((), device=next(state.model.parameters()).device))  # Starts it in an idle process.
+    state.scaler.unscale_(state.optimizer)
+    if recipe.clip:
+        nn.utils.clip_grad_norm_(state.trainable.values(), recipe.clip)
+    state.scaler.step(state.optimizer)
+    state.scaler.update()
+    state.optimizer.zero_grad()
+    for name, average in state.average.items():  # The average is short at first, so that it forgets the start.
+        average.lerp_(state.trainable[name], 1 - min(recipe.ema or 0, (step + 1) / (step + 10)))
 
 
 def train(
@@ -83,44 +130,51 @@ def train(
     *,
     steps: int,
     seed: int,
-    checkpoint: Path,
+    checkpoints: Path,
     runtime: Runtime,
     groups: Sequence[dict[str, Any]] | None = None,
+    tally: str | None = None,
 ) -> list[float]:
-    """Train `model` in place and return every step's loss. `groups` are the optimiser's parameter groups."""
-    accelerator = Accelerator(cpu=device_for(runtime).type == "cpu")
-    model.to(accelerator.device).train()
-    trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    optimizer = _optimizer(model, groups or [{"params": trainable}], recipe)
-    rates = [group["lr"] for group in optimizer.param_groups]
-    losses = _restore(checkpoint, model, optimizer) if checkpoint.exists() else []
-    prepared, optimizer = accelerator.prepare(model, optimizer)
+    """Train `model` in place and return every step's loss.
 
-    todo = range(len(losses), steps)
-    loader = DataLoader(_Steps(batches), batch_size=None, sampler=todo, collate_fn=list, num_workers=runtime.workers)
-    progress, saved = Progress("steps", steps, todo.start), time.monotonic()
-    for step, batch in zip(todo, loader, strict=True):
-        torch.manual_seed(seed_for("step", seed, step))
-        for group, rate in zip(optimizer.param_groups, rates, strict=True):
-            group["lr"] = rate * lr_factor(recipe, step, steps)
-        total = 0.0
-        for start in range(0, len(batch), runtime.device_batch):
-            part = batch[start : start + runtime.device_batch]
-            loss = prepared(part) * (len(part) / len(batch))
-            if not loss.isfinite():
-                ids = first_few([example.id for example in part], most=16)
-                raise InputError(f"the loss is {loss.item()} at step {step + 1}, on images {ids}: try a lower lr")
-            accelerator.backward(loss)
-            total += loss.item()
-        if recipe.clip:
-            accelerator.clip_grad_norm_(trainable, recipe.clip)
-        optimizer.step()
-        optimizer.zero_grad()
-        losses.append(total)
-        progress(step + 1, f", loss {sum(losses[-20:]) / len(losses[-20:]):.3g}")
-        if time.monotonic() - saved >= runtime.checkpoint_seconds:
-            _save(checkpoint, model, optimizer, losses)
-            saved = time.monotonic()
-    if not all(parameter.isfinite().all() for parameter in trainable):
-        raise InputError(f"the weights are not finite after step {steps}: try a lower lr")
+    `groups` are the optimiser's parameter groups. `tally` names a buffer in which the model counts something.
+    """
+    team = Accelerator(cpu=device_for(runtime).type == "cpu")
+    model.to(team.device).train()
+    optimizer = _optimizer(model, groups or [{"params": [p for p in model.parameters() if p.requires_grad]}], recipe)
+    rates = [group["lr"] * recipe.lr_scale for group in optimizer.param_groups]
+    state = _State(model, optimizer, recipe, torch.GradScaler(team.device.type, enabled=runtime.precision == "fp16"))
+    if saved := load_checkpoint(checkpoints):
+        state.restore(saved)
+    del saved
+
+    todo, losses = range(len(state.losses), steps), state.losses
+    loading: dict[str, Any] = {"collate_fn": list, "num_workers": runtime.workers, "worker_init_fn": ignore_signals}
+    progress, saved_at = Progress("steps", steps, todo.start), time.monotonic()
+    with deferred_stop() as stop:
+        for step, batch in zip(todo, DataLoader(_Steps(batches), None, sampler=todo, **loading), strict=True):
+            for group, rate in zip(optimizer.param_groups, rates, strict=True):
+                group["lr"] = rate * lr_factor(recipe, step, steps)
+            counted = model.get_buffer(tally).clone() if tally else None
+            losses.append(_backward(state, batch, step, seed, runtime, team))
+            if tally:
+                model.get_buffer(tally).copy_(counted + team.reduce(model.get_buffer(tally) - counted, "sum"))
+            _update(state, recipe, step)
+            stopping = stop.is_set()
+            if team.is_main_process and (stopping or time.monotonic() - saved_at >= runtime.checkpoint_seconds):
+                _check_weights(state, step + 1)
+                save_checkpoint(checkpoints, step + 1, state.tensors())
+                saved_at = time.monotonic()
+            if stopping:
+                end()
+            with suppress(BrokenPipeError):  # The flow has gone, and the next step will stop.
+                progress(step + 1, f", loss {sum(losses[-20:]) / len(losses[-20:]):.3g}")
+    _check_weights(state, steps)
+    model.load_state_dict(state.average, strict=False)
+    finish_together()
     return losses
+
+
+def _check_weights(state: _State, step: int) -> None:
+    if not all(value.isfinite().all() for value in state.trainable.values()):
+        raise InputError(f"the weights are not finite after step {step}: try a lower lr")

@@ -8,6 +8,7 @@ from detection.data.files import read_json
 from detection.data.shards import Shards
 from tasks.jobs import Job
 from tasks.params import Params
+from tasks.sources import located
 
 Summary = dict[str, Any]
 
@@ -20,8 +21,8 @@ class Work:
     workspace: Path
     out: Path
     """Becomes the stage's output. What an interrupted run left in it is whole, and may be kept."""
-    checkpoint: Path
-    """A file that outlives an interruption, and is not published."""
+    checkpoints: Path
+    """A folder that outlives an interruption, and is not published."""
 
     def input(self, name: str) -> Path:
         return self.job.inputs[name]
@@ -34,6 +35,12 @@ class Work:
         ids = read_json(self.input("split") / "ids.json") if self.job.budget else None
         return Shards(self.input("ingest"), "train", ids)
 
-    def located(self, weights: str) -> str:
-        """A path relative to the workspace, made absolute; a Hugging Face name, unchanged."""
-        return str(self.workspace / weights) if (self.workspace / weights).exists() else weights
+    def located(self, name: str) -> str:
+        return located(name, self.workspace)
+
+
+def work_for(job: Job, params: Params, workspace: Path, scratch: Path) -> Work:
+    names = {"runtime", *(key.split(".")[0] for key in job.settings)}
+    names |= {"mix", "audit"} if job.kind == "train" else set()  # DVC watches these through a stamp.
+    watched = Params.model_construct(**{name: getattr(params, name) for name in names})
+    return Work(job, watched, workspace, scratch / "out", scratch / "checkpoints")

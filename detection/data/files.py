@@ -2,10 +2,13 @@
 
 import json
 import os
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from detection.data.errors import InputError
 
 
 @contextmanager
@@ -33,3 +36,23 @@ def write_json(path: Path, value: Any, indent: int | None = 2) -> None:
 
 def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
+
+
+@contextmanager
+def new_folder(out: Path, replaceable: Callable[[Path], bool] = lambda _: False) -> Iterator[Path]:
+    """Yield a folder that becomes `out` if the block ends well. `out` may hold nothing, unless it is `replaceable`."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir()) and not replaceable(out)):
+        raise InputError(f"{out} exists and is not an empty folder")
+    target = out.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".partial-") as scratch:
+        (folder := Path(scratch, "new")).mkdir()
+        yield folder
+        if not target.exists():
+            folder.replace(target)
+            return
+        # The folder itself stays: it may be a shell's current one.
+        for old in list(target.iterdir()) if replaceable(target) else ():
+            old.replace(Path(scratch, f"old-{old.name}"))
+        for part in list(folder.iterdir()):
+            part.rename(target / part.name)

@@ -17,7 +17,7 @@ MIRRORED_VIEWS = {
 }
 
 
-def _mapped(box: Box, sx: float, sy: float, dx: float = 0.0, dy: float = 0.0) -> Box:
+def mapped(box: Box, sx: float, sy: float, dx: float = 0.0, dy: float = 0.0) -> Box:
     """Apply x → sx·x + dx and y → sy·y + dy. A negative `sx` mirrors."""
     x1, y1, x2, y2 = box.xyxy
     left, right = sorted((x1 * sx + dx, x2 * sx + dx))
@@ -46,21 +46,27 @@ def clipped(box: Box, width: float, height: float) -> Box:
 def resized(record: Record, size: tuple[int, int]) -> Record:
     """Stretch to `size` = (width, height)."""
     sx, sy = size[0] / record.width, size[1] / record.height
-    boxes = tuple(clipped(_mapped(box, sx, sy), *size) for box in record.boxes)
+    boxes = tuple(clipped(mapped(box, sx, sy), *size) for box in record.boxes)
     return replace(record, width=size[0], height=size[1], boxes=boxes)
 
 
 def flipped(record: Record) -> Record:
     """Mirror left and right. The view follows: a mirrored `front left` is a `front right`."""
-    boxes = tuple(_mapped(box, -1, 1, record.width) for box in record.boxes)
+    boxes = tuple(mapped(box, -1, 1, record.width) for box in record.boxes)
     return replace(record, boxes=boxes, view=MIRRORED_VIEWS.get(record.view or "", record.view))
+
+
+def cropped(record: Record, window: tuple[int, int, int, int]) -> Record:
+    """What `window`, as xyxy, shows. Boxes are kept by the rule of `shifted`."""
+    x1, y1, x2, y2 = window
+    return shifted(replace(record, width=x2 - x1, height=y2 - y1), -x1, -y1)
 
 
 def shifted(record: Record, dx: int, dy: int) -> Record:
     """Move every box by the same pixels, clip it, and drop it if it has mostly left the frame."""
     kept = []
     for box in record.boxes:
-        moved = clipped(_mapped(box, 1, 1, dx, dy), record.width, record.height)
+        moved = clipped(mapped(box, 1, 1, dx, dy), record.width, record.height)
         if moved.area > 0 and moved.area >= MIN_VISIBLE * box.area:
             if moved.annotated_area is not None:
                 moved = replace(moved, annotated_area=moved.annotated_area * moved.area / box.area)

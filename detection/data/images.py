@@ -5,6 +5,7 @@ import io
 import numpy as np
 from PIL import Image
 
+Image.MAX_IMAGE_PIXELS = MOST_PIXELS = 120_000_000
 SIXTEEN_BIT_MODES = ("I", "I;16", "I;16L", "I;16B")
 
 
@@ -14,10 +15,11 @@ def to_rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def decode(data: bytes, size: tuple[int, int]) -> np.ndarray:
+def decode(data: bytes, size: tuple[int, int], draft: bool = True) -> np.ndarray:
     """RGB pixels [H, W, 3], uint8, stretched to `size` = (width, height)."""
     image = Image.open(io.BytesIO(data))
-    image.draft("RGB", size)  # A JPEG decodes at the smallest scale that still covers `size`.
+    if draft:
+        image.draft("RGB", size)  # A JPEG decodes at the smallest scale that still covers `size`.
     return np.array(to_rgb(image).resize(size, Image.Resampling.BILINEAR))
 
 

@@ -1,19 +1,26 @@
-"""Batches for a detector, drawn from real images pooled with synthetic ones."""
+"""Batches for a detector: real images, and a share of synthetic ones."""
 
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
 
-from detection.data.geometry import Move, resized
+from detection.data.geometry import Move, cropped, resized
 from detection.data.images import decode
-from detection.data.order import batch_indices
-from detection.data.record import Record
+from detection.data.order import Stream, repeat_factors
+from detection.data.record import Box, Corners, Record
 from detection.data.seeds import rng_for
-from detection.data.settings import Augment, Rule
+from detection.data.settings import Augment, Blend, Jitter, Rule
 from detection.data.shards import Shards
 
 KEEP_DECODED_BELOW = 256 * 2**20
 """A pool whose pixels take fewer bytes than this is decoded only once."""
+SMALLEST_CROP = 0.6
+
+Doubts = Mapping[str, Sequence[Corners]]
+"""By synthetic image, the regions that an audit found wrong. A box among them loses its label."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,35 @@ class Example:
     @property
     def id(self) -> str:
         return self.record.id
+
+
+def _cells(xyxy: Sequence[float]) -> tuple[slice, slice]:
+    x1, y1, x2, y2 = xyxy
+    return slice(max(math.floor(y1), 0), math.ceil(y2)), slice(max(math.floor(x1), 0), math.ceil(x2))
+
+
+def _without_doubts(record: Record, pixels: np.ndarray, regions: Sequence[Corners]) -> tuple[Record, np.ndarray]:
+    """Doubted regions are painted out, so that any detector learns them neither as object nor as background."""
+    doubted = {tuple(region) for region in regions}
+    record = record.with_boxes([box for box in record.boxes if box.xyxy not in doubted])
+    size, mask = (pixels.shape[1], pixels.shape[0]), np.zeros(pixels.shape[:2], bool)
+    for boxes, hidden in (([Box(0, region) for region in regions], True), (record.boxes, False)):
+        for box in resized(record.with_boxes(list(boxes)), size).boxes:
+            mask[_cells(box.xyxy)] = hidden
+    return record, np.where(mask[..., None], pixels.mean(axis=(0, 1)).astype(np.uint8), pixels)
+
+
+def _jittered(example: Example, size: tuple[int, int], crop: bool, rng: np.random.Generator) -> Example:
+    record = example.record
+    window = (0, 0, record.width, record.height)
+    if crop:
+        width, height = (round(side * rng.uniform(SMALLEST_CROP, 1)) for side in window[2:])
+        left, top = int(rng.integers(record.width - width + 1)), int(rng.integers(record.height - height + 1))
+        window = (left, top, left + width, top + height)
+    if window == (0, 0, *size):
+        return example
+    pixels = Image.fromarray(example.pixels).resize(size, Image.Resampling.BILINEAR, window)
+    return Example(resized(cropped(record, window), size), np.array(pixels))
 
 
 class Mix:
@@ -44,27 +80,53 @@ class Mix:
         rule: Rule,
         augment: Augment,
         seed: int,
+        steps: float = math.inf,
+        blend: Blend | None = None,
+        jitter: Jitter | None = None,
+        repeat_threshold: float = 0.0,
+        doubts: Doubts | None = None,
     ) -> None:
-        self._pool = [(part, index) for part in (real, synthetic) if part for index in range(len(part))]
-        self.batch = batch if rule == "equal" else round(batch * len(self._pool) / len(real))
+        blend, extra = blend or Blend(), len(synthetic or ())
+        self._parts = [part for part in (real, synthetic) if part]
+        self._streams = [
+            Stream(repeat_factors([part.header.only_things(r) for r in part.records], repeat_threshold), seed + at)
+            for at, part in enumerate(self._parts)
+        ]
+        self._images = len(real) + extra
+        self.batch = batch if rule == "equal" else round(batch * self._images / len(real))
+        self._share = (blend.share or extra / self._images) if extra else 0.0
+        self._mixed_steps = steps * (1 - blend.real_finish)
         self._shift = augment.shift if rule == "equal" else (0.0, 0.0)
         self._flip, self._size, self._seed = augment.flip, size, seed
-        self._decoded: dict[int, Example] = {}
+        self._jitter, self._doubts = jitter or Jitter(), doubts or {}
+        self._decoded: dict[tuple[int, int], Example] = {}
 
-    def _example(self, index: int) -> Example:
-        if index in self._decoded:
-            return self._decoded[index]
-        part, row = self._pool[index]
-        record = part.records[row]
-        example = Example(resized(record.with_boxes(record.targets), self._size), decode(part.image(row), self._size))
-        if len(self._pool) * example.pixels.nbytes < KEEP_DECODED_BELOW:
-            self._decoded[index] = example
+    def _example(self, which: int, row: int) -> Example:
+        if (which, row) in self._decoded:
+            return self._decoded[which, row]
+        part = self._parts[which]
+        record = part.header.only_things(part.records[row])
+        record, pixels = record.with_boxes(record.targets), decode(part.image(row), self._size)
+        if which and record.id in self._doubts:
+            record, pixels = _without_doubts(record, pixels, self._doubts[record.id])
+        example = Example(resized(record, self._size), pixels)
+        if self._images * pixels.nbytes < KEEP_DECODED_BELOW:
+            self._decoded[which, row] = example
         return example
 
+    def _seen_before(self, step: int) -> tuple[int, int]:
+        """How many real and synthetic images the earlier steps held."""
+        synthetic = math.floor(min(step, self._mixed_steps) * self.batch * self._share + 1e-9)
+        return step * self.batch - synthetic, synthetic
+
     def __call__(self, step: int) -> list[Example]:
-        rng = rng_for("moves", self._seed, step)
-        batch = []
-        for index in batch_indices(len(self._pool), self.batch, self._seed, step):
-            example, move = self._example(index), Move.random(rng, self._size, self._flip, self._shift)
-            batch.append(Example(move.labels(example.record), move.pixels(example.pixels)))
+        rng, batch = rng_for("moves", self._seed, step), []
+        scale = rng.uniform(*sorted(self._jitter.scale))
+        size = (round(self._size[0] * scale), round(self._size[1] * scale))
+        spans = zip(self._streams, self._seen_before(step), self._seen_before(step + 1), strict=False)
+        for which, (stream, start, stop) in enumerate(spans):
+            for row in stream(start, stop):
+                example, move = self._example(which, row), Move.random(rng, self._size, self._flip, self._shift)
+                moved = Example(move.labels(example.record), move.pixels(example.pixels))
+                batch.append(_jittered(moved, size, rng.random() < self._jitter.crop, rng))
         return batch

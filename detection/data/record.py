@@ -56,6 +56,8 @@ class Record:
     """Related images, such as those of one driving log, share a group."""
     negative_labels: tuple[int, ...] = ()
     non_exhaustive_labels: tuple[int, ...] = ()
+    duplicate_of: str | None = None
+    """For a held-out image, the training image that it repeats. It is then kept out of every score."""
     # Synthetic images only.
     prompt: str | None = None
     seed: int | None = None

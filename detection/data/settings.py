@@ -14,7 +14,7 @@ Fraction = Annotated[float, Field(strict=True, ge=0, le=1)]
 Side = Annotated[int, Field(strict=True, ge=32, le=4096)]
 Size = tuple[Side, Side]
 Rule = Literal["equal", "paper"]
-Format = Literal["nuimages", "coco", "voc", "yolo"]
+Format = Literal["nuimages", "nuscenes", "coco", "voc", "yolo"]
 
 
 class Settings(BaseModel):
@@ -23,7 +23,7 @@ class Settings(BaseModel):
 
 class Data(Settings):
     path: str | None = None
-    """The dataset's folder, absolute or relative to the workspace. Null draws street scenes."""
+    """The dataset's folder or annotation file, absolute or relative to the workspace. Null draws street scenes."""
     format: Literal["auto", Format] = "auto"
     val_percent: Annotated[Count, Field(lt=100)] = 20
     """How much to hold out if the dataset has no validation split."""
@@ -31,6 +31,12 @@ class Data(Settings):
     """Seeds that choice, and the drawn scenes."""
     keep_maskless: bool = True
     """Keep nuImages objects that have a box but no mask. mmdetection3d's converter drops them."""
+    stuff: bool = False
+    """Read COCO-Stuff's files too. Generators learn stuff; detectors never do."""
+    skip_broken: bool = False
+    """Go on without images that are missing or cannot be read."""
+    score_duplicates: bool = False
+    """Score held-out images even if they repeat a training image."""
     drawn_images: Annotated[Count, Field(ge=8)] = 320
 
 
@@ -45,6 +51,8 @@ class Recipe(Settings):
     """Images per step."""
     optimizer: Literal["adamw", "sgd", "muon"] = "adamw"
     lr: Positive
+    lr_batch: Count | None = None
+    """The batch that `lr` is right for. With another `batch` the rate follows; with null it does not."""
     weight_decay: NonNegative = 1e-4
     warmup: Natural = 0
     """Steps of linear warm-up, cut to a third of the run if the run is short."""
@@ -52,12 +60,19 @@ class Recipe(Settings):
     """`cosine`, or the fractions of the run at which the rate drops tenfold."""
     clip: Positive | None = None
     """The largest gradient norm."""
+    ema: Annotated[Positive, Field(lt=1)] | None = None
+    """The decay of a moving average of the weights, which is then the result."""
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:
         if (self.steps is None) == (self.epochs is None):
             raise ValueError("give one of steps and epochs, and set the other to null")
         return self
+
+    @property
+    def lr_scale(self) -> float:
+        """In proportion to the batch for SGD, and to its square root for the adaptive optimisers."""
+        return float((self.batch / (self.lr_batch or self.batch)) ** (1 if self.optimizer == "sgd" else 0.5))
 
     def total_steps(self, real_images: int) -> int:
         return self.steps or math.ceil((self.epochs or 0) * real_images / self.batch)
@@ -70,3 +85,32 @@ class Augment(Settings):
     """The chance of a left-right flip."""
     shift: tuple[Fraction, Fraction] = (0.16, 0.28)
     """The furthest shift, as fractions of width and height: 256 pixels of 1600×900."""
+
+
+class Blend(Settings):
+    """How an arm's extra images join its real ones."""
+
+    share: Annotated[Fraction, Field(gt=0, lt=1)] | None = None
+    """Their share of the images that a detector sees. Null pools the two, so the share follows their numbers."""
+    real_finish: Annotated[Fraction, Field(lt=1)] = 0.0
+    """The last part of training, which sees real images alone."""
+
+
+class Placing(Settings):
+    """Which objects are added to a layout or pasted into an image."""
+
+    added: Natural = 0
+    """How many to try for in each image."""
+    rarity: NonNegative = 1.0
+    """0 draws classes as often as they occur; 1 draws all alike."""
+    favour: dict[str, NonNegative] = {}
+    """By class name, a factor on that: for classes that the detector is weak on."""
+
+
+class Jitter(Settings):
+    """Multi-scale and crop augmentation."""
+
+    scale: tuple[Positive, Positive] = (1.0, 1.0)
+    """Each batch is seen at the detector's size times a factor from this range."""
+    crop: Fraction = 0.0
+    """The chance that an image is first cut to a random window, of 60 to 100% of each side."""

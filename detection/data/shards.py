@@ -1,11 +1,12 @@
 """Parquet shards: one schema for real and synthetic images. `docs/data.md` describes it."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from copy import copy
 from dataclasses import asdict, dataclass, fields
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -15,6 +16,7 @@ from detection.data.files import by_rename
 from detection.data.record import Box, Category, Record
 
 FORMAT_VERSION = 1
+SPLITS = ("train", "val", "test")
 ROW_GROUP = 8
 """Rows read to reach one image. Training reads in shuffled order, so this is small."""
 
@@ -38,6 +40,7 @@ SCHEMA = pa.schema(
         *[(name, pa.string()) for name in ("source_id", "file_name", "view", "weather", "time", "group")],
         ("negative_labels", pa.list_(pa.int32())),
         ("non_exhaustive_labels", pa.list_(pa.int32())),
+        ("duplicate_of", pa.string()),
         ("prompt", pa.string()),
         ("seed", pa.int64()),
         ("source_layout", pa.string()),
@@ -54,24 +57,45 @@ class Header:
 
     categories: tuple[Category, ...]
     source: str
-    """The format it was read from, or `drawn`, or `synthetic`."""
+    """The format it was read from, or `drawn`, `synthetic` or `pasted`."""
 
     @property
     def class_names(self) -> list[str]:
         return [category.name for category in self.categories]
+
+    @property
+    def things(self) -> tuple[Category, ...]:
+        """What detectors learn. Things come before stuff, so their labels are the same in both lists."""
+        return tuple(category for category in self.categories if category.kind == "thing")
+
+    def only_things(self, record: Record) -> Record:
+        count = self._thing_count
+        return record if count == len(self.categories) else record.with_boxes([b for b in record.boxes if b.label < count])
+
+    @cached_property
+    def _thing_count(self) -> int:
+        return len(self.things)
 
 
 def shard_path(folder: Path, split: str, index: int) -> Path:
     return folder / f"{split}-{index:05d}.parquet"
 
 
+def splits_in(folder: Path) -> list[str]:
+    return [split for split in SPLITS if any(folder.glob(f"{split}-*.parquet"))]
+
+
+def _row(record: Record, image: bytes) -> dict[str, Any]:
+    boxes = [{field.name: getattr(box, field.name) for field in BOX} for box in record.boxes]
+    labels = {name: getattr(record, name) for name in LABEL_COLUMNS}
+    return {**labels, "boxes": boxes, "image": {"bytes": image, "path": None}}
+
+
 def write_shard(path: Path, header: Header, rows: Iterable[tuple[Record, bytes]]) -> None:
     """Write records with their encoded images. A shard that has its name is whole."""
     about = json.dumps({"format_version": FORMAT_VERSION, **asdict(header)})
     schema = SCHEMA.with_metadata({"geodiffusion": about, "huggingface": DECODE_THE_IMAGE})
-    table = pa.Table.from_pylist(
-        [{**asdict(record), "image": {"bytes": image, "path": None}} for record, image in rows], schema
-    )
+    table = pa.Table.from_pylist([_row(*row) for row in rows], schema)
     with by_rename(path) as partial:
         # Images are compressed already, and statistics would copy them into the footer.
         pq.write_table(
@@ -125,6 +149,16 @@ class Shards:
                     self._places.append((path, index))
         if wanted is not None and len(wanted) != len(self.records):
             raise InputError(f"{folder} lacks {len(wanted) - len(self.records)} of the {split} images asked for")
+
+    @classmethod
+    def scored(cls, folder: Path, split: str) -> "Shards":
+        """A held-out split without its duplicates of training images."""
+        return cls(folder, split).where(lambda record: record.duplicate_of is None)
+
+    def where(self, keep: Callable[[Record], bool]) -> Self:
+        kept, part = [index for index, record in enumerate(self.records) if keep(record)], copy(self)
+        part.records, part._places = [self.records[i] for i in kept], [self._places[i] for i in kept]
+        return part
 
     def __len__(self) -> int:
         return len(self.records)

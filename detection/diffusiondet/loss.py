@@ -20,10 +20,27 @@ def _padded(targets: Sequence[Target], frame: Tensor) -> tuple[Tensor, Tensor]:
     return truth, labels
 
 
-def set_loss(logits: Tensor, xyxy: Tensor, targets: Sequence[Target], frame: Tensor) -> tuple[Tensor, Tensor]:
+def federated_classes(targets: Sequence[Target], class_images: Tensor, count: int) -> Tensor:
+    """[K], true for the classes in the batch and for others drawn by the root of their frequency.
+
+    LVIS labels only some classes in each image, so the rest may not be punished as absent.
+    """
+    covered = torch.zeros_like(class_images, dtype=torch.bool)
+    covered[torch.cat([labels for _, labels in targets])] = True
+    odds = class_images.sqrt() * ~covered
+    wanted = min(count - 1 - int(covered.sum()), int((odds > 0).sum()))  # The background counts as one.
+    if wanted > 0:
+        covered[torch.multinomial(odds, wanted)] = True
+    return covered
+
+
+def set_loss(
+    logits: Tensor, xyxy: Tensor, targets: Sequence[Target], frame: Tensor, covered: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """The loss, and how many boxes the last stage left unmatched.
 
     logits [S, B, N, K] and xyxy [S, B, N, 4] hold all S stages. Each is matched on its own.
+    `covered` [K] limits the classification loss to some classes.
     """
     stages = len(logits)
     truth, labels = _padded(targets, frame)
@@ -35,7 +52,8 @@ def set_loss(logits: Tensor, xyxy: Tensor, targets: Sequence[Target], frame: Ten
 
     wanted = torch.zeros_like(logits)
     wanted[image, proposal, labels[image, box]] = 1
-    focal = sigmoid_focal_loss(logits, wanted, ALPHA, GAMMA).view(stages, -1).sum(1)
+    focal = sigmoid_focal_loss(logits, wanted, ALPHA, GAMMA)
+    focal = (focal if covered is None else focal * covered).view(stages, -1).sum(1)
     found, true = xyxy[image, proposal], truth[image, box]
     geometry = L1_WEIGHT * ((found - true) / frame).abs().sum(1) + GIOU_WEIGHT * (1 - iou_and_giou(found, true)[1])
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import pad
 from torchvision.ops import batched_nms, box_convert
 from torchvision.transforms.functional import normalize
@@ -13,7 +13,7 @@ from detection.backbone import MEAN, STD, Pyramid
 from detection.detector import Detector, Found, Target
 from detection.diffusiondet.boxes import signal_to_xyxy, xyxy_to_signal
 from detection.diffusiondet.head import Head
-from detection.diffusiondet.loss import set_loss
+from detection.diffusiondet.loss import federated_classes, set_loss
 from detection.diffusiondet.schedule import ALPHA_BAR, TIMESTEPS, ddim_weights, sampling_times
 from detection.settings import BoxSampling, DiffusionDetSettings
 
@@ -25,6 +25,8 @@ class DiffusionDet(Detector):
     kind = "diffusiondet"
     unmatched: Tensor
     """Ground-truth boxes that got no proposal, summed over training."""
+    class_images: Tensor
+    """How many training images have each class, for the federated loss."""
 
     def __init__(self, settings: DiffusionDetSettings, class_names: Sequence[str]) -> None:
         super().__init__(settings, class_names)
@@ -33,10 +35,11 @@ class DiffusionDet(Detector):
         self.encoder = Pyramid(settings.backbone)
         self.head = Head(settings, len(class_names))
         self.register_buffer("unmatched", torch.tensor(0))
+        self.register_buffer("class_images", torch.ones(len(class_names)), persistent=False)
 
     @property
-    def pyramid(self) -> Pyramid:
-        return self.encoder
+    def body(self) -> nn.Module:
+        return self.encoder.body
 
     def _encode(self, images: Tensor) -> tuple[list[Tensor], Tensor]:
         """Feature maps, and the frame [W, H, W, H] of the images before padding."""
@@ -62,7 +65,9 @@ class DiffusionDet(Detector):
         noisy = alpha_bar.sqrt().to(clean) * clean + (1 - alpha_bar).sqrt().to(clean) * torch.randn_like(clean)
         logits, xyxy = self.head(maps, signal_to_xyxy(noisy, self.settings.signal_scale, frame), times.to(frame))
         with torch.autocast(images.device.type, enabled=False):
-            loss, unmatched = set_loss(logits, xyxy, targets, frame)
+            most = self.settings.federated
+            covered = federated_classes(targets, self.class_images, most) if most else None
+            loss, unmatched = set_loss(logits, xyxy, targets, frame, covered)
         self.unmatched += unmatched
         return loss
 

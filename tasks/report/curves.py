@@ -10,10 +10,11 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
+from tasks.verdict.wording import DETECTOR_NAMES
+
 Row = dict[str, Any]
-DETECTOR_NAMES = {"faster_rcnn": "Faster R-CNN", "diffusiondet": "DiffusionDet"}
-ARM_NAMES = {"real": "real only", "subset": "subset", "full": "full (generator saw all the data)"}
-STYLES = {"real": ("#333333", "o", "-"), "subset": ("#0072b2", "s", "-"), "full": ("#d55e00", "^", "--")}
+ARM_NAMES = {"real": "real only", "subset": "subset", "full": "full (generator saw all the data)", "paste": "copy-paste", "repeat": "repeat-factor"}
+STYLES = {"real": ("#333333", "o", "-"), "subset": ("#0072b2", "s", "-"), "full": ("#d55e00", "^", "--"), "paste": ("#009e73", "D", ":"), "repeat": ("#cc79a7", "v", ":")}
 
 
 def mean_scores(results: Sequence[Row]) -> list[Row]:

@@ -1,7 +1,6 @@
 """Generated images with their boxes, each beside the real image whose layout it came from."""
 
 import base64
-import colorsys
 import io
 from pathlib import Path
 from typing import Any
@@ -9,15 +8,12 @@ from typing import Any
 from PIL import Image
 
 from detection.data.images import decode
+from detection.data.overlay import class_colour
 from detection.data.seeds import seed_for
 from detection.data.shards import Shards
 
 SHOWN = 4
 WIDEST = 480
-
-
-def class_colour(label: int) -> str:
-    return "#" + "".join(f"{round(255 * part):02x}" for part in colorsys.hsv_to_rgb((0.3 + label * 0.382) % 1, 0.9, 1))
 
 
 def _picture(shards: Shards, index: int, size: tuple[int, int]) -> dict[str, Any]:

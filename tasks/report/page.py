@@ -6,8 +6,9 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
-from tasks.report.curves import ARM_NAMES, DETECTOR_NAMES, Row, chart
-from tasks.report.gallery import class_colour
+from detection.data.overlay import class_colour
+from tasks.report.curves import ARM_NAMES, Row, chart
+from tasks.verdict.wording import DETECTOR_NAMES, interval
 
 
 def _by_class(results: list[Row], detector: str) -> dict[str, Any]:
@@ -26,6 +27,7 @@ def render(*, means: list[Row], results: list[Row], **facts: Any) -> str:
     detectors = [
         {
             "name": DETECTOR_NAMES[detector],
+            "key": detector,
             "chart": chart(means, detector),
             "scores": {(row["budget"], row["arm"]): row for row in means if row["detector"] == detector},
             **_by_class(results, detector),
@@ -34,6 +36,8 @@ def render(*, means: list[Row], results: list[Row], **facts: Any) -> str:
     ]
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters["points"] = lambda value: "n/a" if value is None else f"{value:.1f}"
+    environment.filters["interval"] = interval
+    environment.globals["detector_names"] = DETECTOR_NAMES
     return environment.from_string(Path(__file__).with_suffix(".html").read_text("utf-8")).render(
         detectors=detectors,
         arms={row["arm"]: ARM_NAMES[row["arm"]] for row in means},

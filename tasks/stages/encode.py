@@ -14,6 +14,8 @@ PER_FILE = 512
 
 
 def run(work: Work) -> Summary:
+    if work.params.generator.released:
+        return {"images": 0, "codec": "none: a released generator is not tuned"}
     base, size, runtime = work.params.generator.base, work.params.generator.size, work.params.runtime
     real, device = work.real(), device_for(runtime)
     codec = Codec.load(base and work.located(base)).to(device)

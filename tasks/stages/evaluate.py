@@ -1,17 +1,34 @@
-"""Score one detector on the real held-out images, in their own pixels."""
+"""Score one detector on the real held-out images, in their own pixels: overall, by condition, and resampled."""
+
+import numpy as np
 
 from detection.checkpoint import load_detector
+from detection.data.files import write_json
 from detection.data.shards import Shards
+from detection.detections import read_detections, write_detections
 from detection.diffusiondet.model import DiffusionDet
-from detection.metrics import coco_scores
-from tasks.detecting import detect_all
+from detection.resampling import Reweighted, bootstrap_weights
+from tasks.detecting import detect_all, scorer_for
 from tasks.work import Summary, Work
+
+CONDITIONS = ("view", "time", "weather")
 
 
 def run(work: Work) -> Summary:
-    settings, detector = work.params.evaluate, load_detector(work.input("detector"))
-    if isinstance(detector, DiffusionDet):
-        detector.sampling = settings.diffusiondet
-    held_out = Shards(work.input("ingest"), settings.split)
-    found = detect_all(work, detector, held_out, held_out.records, "detections")
-    return {"split": settings.split, **coco_scores(held_out.records, found, held_out.header.class_names)}
+    settings, path = work.params.evaluate, work.out / "detections.parquet"
+    held_out = Shards.scored(work.input("ingest"), settings.split)
+    records = held_out.records
+    if not path.exists():
+        detector = load_detector(work.input("detector"))
+        if isinstance(detector, DiffusionDet):
+            detector.sampling = settings.diffusiondet
+        write_detections(path, detect_all(detector, held_out, records, work.params.runtime))
+    scorer = scorer_for(held_out, records, read_detections(path))
+    reweighted, (weights, groups) = Reweighted(scorer), bootstrap_weights(records)
+    write_json(work.out / "resampled.json", {"groups": groups, "mAP": list(map(reweighted, weights))}, indent=None)
+    slices = {}
+    for condition in CONDITIONS:
+        for value in sorted({getattr(record, condition) for record in records} - {None}):
+            chosen = np.array([getattr(record, condition) == value for record in records], float)
+            slices[f"{condition}: {value}"] = {"mAP": reweighted(chosen), "images": int(chosen.sum())}
+    return {"split": settings.split, **scorer.scores(), "conditions": slices}

@@ -1,33 +1,74 @@
-"""The judge's mAP on images generated from held-out layouts, beside its mAP on the real ones."""
+"""The judge's mAP on images generated from held-out layouts, beside its mAP on the real ones; and image quality."""
+
+from collections.abc import Sequence
 
 from detection.checkpoint import load_detector
+from detection.data.errors import InputError
+from detection.data.record import Record
 from detection.data.seeds import seed_for
 from detection.data.shards import Shards
-from detection.metrics import coco_scores
+from detection.detections import write_detections
 from geodiffusion.checkpoint import load_generator
-from geodiffusion.layouts import fidelity_layout
-from tasks.detecting import detect_all
-from tasks.sampling import sample_into_shards
+from geodiffusion.layouts import CUT_LAYOUTS, Request, large_enough
+from geodiffusion.probes import fidelity_layout, moved
+from tasks.detecting import detect_all, scorer_for
+from tasks.realism import copying, distances
+from tasks.sampling import Sampling, sample_into_shards
 from tasks.work import Summary, Work
 
 PER_SHARD = 128
+MOST_TRAINING_LAYOUTS = 1000
+
+
+def _some(images: Shards, most: int | None) -> Shards:
+    chosen = set(sorted((record.id for record in images.records), key=lambda id: seed_for("fidelity", id))[:most])
+    return images.where(lambda record: record.id in chosen)
 
 
 def run(work: Work) -> Summary:
-    split, generator = work.params.evaluate.split, load_generator(work.input("generator"))
-    held_out = Shards(work.input("ingest"), split).records
-    ids = sorted((record.id for record in held_out if record.targets), key=lambda id: seed_for("fidelity", id))
-    real = Shards(work.input("ingest"), split, ids[: work.params.fidelity.images])
-    pairs = [fidelity_layout(record, generator.prompter, generator.settings.size) for record in real.records]
-    layouts, truth = [layout for layout, _ in pairs], [scored for _, scored in pairs]
-    made = sample_into_shards(work, generator, layouts, real.header, split, PER_SHARD)
+    params, settings, split = work.params, work.params.fidelity, work.params.evaluate.split
+    generator, judge = load_generator(work.input("generator")), load_detector(work.input("judge"))
+    held_out, training = Shards.scored(work.input("ingest"), split), work.real()
+    least, most = settings.boxes or (1, float("inf"))
 
-    judge, scores = load_detector(work.input("judge")), {}
-    for name, images in (("oracle", real), ("generated", Shards(work.out, split))):
-        found = detect_all(work, judge, images, truth, f"detections_{name}")
-        scores[name] = coco_scores(truth, found, real.header.class_names)
+    def large(record: Record) -> int:
+        return len(large_enough(record, settings.min_area).targets)
+
+    usable = held_out.where(lambda record: least <= large(record) <= most)
+    if not usable:
+        raise InputError(f"no {split} layout passes fidelity.min_area and fidelity.boxes")
+    real, sampling = _some(usable, settings.images), Sampling(generator, params.sampler, params.runtime, training)
+
+    def draw(name: str, sources: Sequence[Record]) -> tuple[Shards, list[Record], Summary]:
+        pairs = [fidelity_layout(each, generator.prompter, generator.settings.size, settings.min_area) for each in sources]
+        requests, folder = [Request(layout) for layout, _ in pairs], work.out / name
+        made = sample_into_shards(work, sampling, requests, real.header, folder, split, PER_SHARD)
+        return Shards(folder, split), [truth for _, truth in pairs], made
+
+    def score(name: str, images: Shards, truth: Sequence[Record]) -> Summary:
+        found = detect_all(judge, images, truth, params.runtime)
+        write_detections(work.out / f"detections_{name}.parquet", found)
+        return scorer_for(real, truth, found).scores()
+
+    generated, truth, made = draw("generated", real.records)
+    scores = {"oracle": score("oracle", real, truth), "generated": score("generated", generated, truth)}
+    for how in ("flipped", "shifted") if settings.moved else ():
+        scores[how] = score(how, *draw(how, [moved(record, how, params.augment) for record in real.records])[:2])
+    learned, _, _ = draw("learned", _some(training, min(len(real), MOST_TRAINING_LAYOUTS)).records)
+    sets = {"real held-out": real, "from held-out layouts": generated, "from training layouts": learned}
+
+    cut = [large(record) - len(scored.targets) for record, scored in zip(real.records, truth, strict=True)]
     dropped = {
-        "boxes past a full prompt, ignored on both sides": sum(len(r.targets) for r in real.records) - made["boxes"],
-        "layouts with no box": len(held_out) - len(ids),
+        "boxes past a full prompt, ignored on both sides": sum(cut),
+        "boxes under fidelity.min_area, ignored on both sides": sum(len(r.targets) - large(r) for r in real.records),
+        "layouts with too few or too many boxes": len(held_out) - len(usable),
     }
-    return {**made, "split": split, **scores, "dropped": {reason: n for reason, n in dropped.items() if n}}
+    return {
+        **made,
+        "split": split,
+        **scores,
+        "distances": distances(work, real, generated),
+        "copying": copying(training, sets),
+        "dropped": {reason: count for reason, count in dropped.items() if count},
+        "notes": {CUT_LAYOUTS: sum(map(bool, cut))} if any(cut) else {},
+    }

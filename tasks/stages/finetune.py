@@ -1,38 +1,78 @@
-"""Fine-tune a generator on one budget's images, or on all of them for the `full` arm."""
+"""Fine-tune a generator on one budget's images, or on all of them for the `full` arm; or adopt a released one."""
+
+import shutil
 
 import torch
+from PIL import Image
 
+from detection.data.files import by_rename
+from detection.data.hub import model_file
+from detection.data.overlay import overlay, side_by_side
 from detection.data.seeds import rng_for, seed_for
-from geodiffusion.checkpoint import new_generator, save_generator
+from detection.data.shards import Shards
+from geodiffusion.checkpoint import load_generator, new_generator, save_generator
 from geodiffusion.finetuning import Lessons, parameter_groups
 from geodiffusion.latents import Latents
+from geodiffusion.layouts import CUT_BOXES, CUT_LAYOUTS, Request
+from geodiffusion.model import Generator
+from geodiffusion.probes import fidelity_layout
+from geodiffusion.released import CONFIG, check_agreement, read_released
+from geodiffusion.tuning import tunable
+from tasks.sampling import Sampling
 from tasks.tables import write_losses
+from tasks.team import finish_together
 from tasks.training import train
 from tasks.work import Summary, Work
 
+PREVIEWS = 3
+
+
+def _preview(work: Work, generator: Generator, real: Shards) -> None:
+    layouts = [fidelity_layout(each, generator.prompter, generator.settings.size)[0] for each in real.records[:PREVIEWS]]
+    images = Sampling(generator, None, work.params.runtime, real).images(list(map(Request, layouts)))
+    pictures = [
+        overlay(Image.fromarray(pixels), [(box, generator.class_names[box.label]) for box in layout.boxes])
+        for pixels, layout in zip(images, layouts, strict=True)
+    ]
+    with by_rename(work.out / "preview.png") as partial:
+        side_by_side(pictures).save(partial, "PNG")
+
+
+def _adopt(work: Work, name: str, real: Shards) -> Summary:
+    finish_together()
+    check_agreement(work.params.generator, read_released(work.located(name)))
+    generator = load_generator(work.located(name), real.header.class_names)
+    generator.settings = generator.settings.model_copy(update={"released": name})
+    shutil.copyfile(model_file(work.located(name), CONFIG), work.out / CONFIG)
+    save_generator(generator, work.out)
+    return {"released": name, "steps": 0}
+
 
 def run(work: Work) -> Summary:
-    real, settings, recipe = work.real(), work.params.generator, work.params.finetune
+    real, settings, recipe, runtime = work.real(), work.params.generator, work.params.finetune, work.params.runtime
+    if settings.released:
+        return _adopt(work, settings.released, real)
     seed, steps = seed_for("generator", work.job.draw or 0), recipe.total_steps(len(real))
     torch.manual_seed(seed)
-    generator = new_generator(settings, real.header.class_names, settings.base and work.located(settings.base))
-    losses = train(
-        generator,
-        Lessons(real.records, Latents(work.input("encode")), generator.prompter, recipe, seed),
-        recipe,
-        steps=steps,
-        seed=seed,
-        checkpoint=work.checkpoint,
-        runtime=work.params.runtime,
-        groups=parameter_groups(generator, recipe),
-    )
+    base = settings.base and work.located(settings.base)
+    generator = new_generator(settings, real.header.class_names, base, recipe.untrained_text)
+    if runtime.gradient_checkpointing:
+        generator.checkpoint_gradients()
+    lessons = Lessons(real.records, Latents(work.input("encode")), generator.prompter, recipe, seed)
+    with tunable(generator, recipe):
+        groups = parameter_groups(generator, recipe)
+        losses = train(
+            generator, lessons, recipe, steps=steps, seed=seed, checkpoints=work.checkpoints, runtime=runtime, groups=groups
+        )
     save_generator(generator, work.out)
     write_losses(work.out / "loss.csv", losses)
+    _preview(work, generator, real)
     cut = [len(r.targets) - len(generator.prompter.fit(r, rng_for("count", r.id)).boxes) for r in real.records]
     return {
         "images": len(real),
         "steps": steps,
         "batch": recipe.batch,
-        "dropped": {"boxes past a full prompt, in one pass": sum(cut)} if any(cut) else {},
-        "notes": {"layouts too crowded for one prompt": sum(map(bool, cut))} if any(cut) else {},
+        "tuned_parameters": sum(parameter.numel() for group in groups for parameter in group["params"]),
+        "dropped": {f"{CUT_BOXES}, in one pass": sum(cut)} if any(cut) else {},
+        "notes": {CUT_LAYOUTS: sum(map(bool, cut))} if any(cut) else {},
     }

@@ -1,27 +1,35 @@
 """The raw dataset, or drawn street scenes, to Parquet shards."""
 
 import shutil
+from pathlib import Path
 
 from detection.data.formats.detect import read_source
+from detection.data.formats.source import Source
 from detection.data.ingest import ingest
+from detection.data.settings import Data
+from detection.data.streets.cuboids import draw_nuscenes
 from detection.data.streets.tables import draw_dataset
 from tasks.jobs import ARTIFACTS
 from tasks.progress import Progress
-from tasks.sources import data_folder
+from tasks.sources import data_path
 from tasks.work import Summary, Work
 
 DRAWN = ARTIFACTS / "drawn"
 """Left there to be looked at. No stage reads it again."""
 
 
+def source_of(data: Data, path: Path | None, draw_in: Path) -> Source:
+    if path is not None:
+        return read_source(path, data)
+    shutil.rmtree(draw_in, ignore_errors=True)
+    (draw_nuscenes if data.format == "nuscenes" else draw_dataset)(draw_in, data.drawn_images, data.seed)
+    source = read_source(draw_in)
+    source.format = "drawn"
+    return source
+
+
 def run(work: Work) -> Summary:
-    data, folder = work.params.data, data_folder(work.params, work.workspace)
+    data = work.params.data
     shutil.rmtree(work.out)
-    if folder is None:
-        shutil.rmtree(DRAWN, ignore_errors=True)
-        draw_dataset(DRAWN, data.drawn_images, data.seed)
-        source = read_source(DRAWN)
-        source.format = "drawn"
-    else:
-        source = read_source(folder, data.format, data.keep_maskless)
-    return ingest(source, work.out, data.val_percent, data.seed, Progress("images", len(source.entries)))
+    source = source_of(data, data_path(work.params, work.workspace), DRAWN)
+    return ingest(source, work.out, data, Progress("images", len(source.entries)))

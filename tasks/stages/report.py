@@ -1,39 +1,79 @@
-"""The experiment's tables, DVC metrics and plot, and the page."""
+"""The experiment's verdicts and tables, DVC's metrics and plots, and the page."""
 
+import shutil
 from typing import Any
 
 from detection.data.files import read_json, write_json, write_text
+from tasks.jobs import ARMS
 from tasks.report.curves import dvc_template, mean_scores
 from tasks.report.page import render
 from tasks.tables import write_csv
+from tasks.verdict import published
+from tasks.verdict.comparisons import against_rivals, verdicts, where_it_differs
+from tasks.verdict.wording import caveats, sentence
 from tasks.work import Summary, Work
 
-RUN = ["detector", "arm", "budget", "draw", "seed", "split"]
-SCORES = ["mAP", "AP50", "AP75", "AP_small", "AP_medium", "AP_large", "classes_scored"]
+CELL = ["detector", "arm", "budget"]
+RUN = [*CELL, "draw", "seed", "split"]
+SCORES = ["mAP", "AP50", "AP75", "AP_small", "AP_medium", "AP_large", "protocol", "classes_scored"]
+LVIS_SCORES = ["AP_rare", "AP_common", "AP_frequent"]
 TRAINING = ["real_images", "synthetic_images", "steps", "batch"]
-FIDELITY = ["arm", "budget", "draw", "split", "images", "oracle_mAP", "generated_mAP", "oracle_AP50", "generated_AP50"]
+GENERATOR = ["arm", "budget", "draw", "split"]
+FIDELITY = ["images", "oracle_mAP", "generated_mAP", "oracle_AP50", "generated_AP50", "flipped_mAP", "shifted_mAP"]
+DISTANCE = ["metric", "value", "weights", "images", "resized_to", "network_sees", "image_format"]
+GAIN = ["gain", "low", "high", "verdict", "confidence", "detectable", "split", "draws", "seeds", "equal_compute"]
+WORTH = ["headline", "worth_images", "at_least", "generator_hours"]
+
+
+def _metrics(means: list[dict[str, Any]], gains: list[dict[str, Any]]) -> dict[str, Any]:
+    metrics: dict[str, Any] = {}
+    for rows, names in ((means, ("mAP", "AP50")), (gains, ("gain",))):
+        for row in rows:
+            cell = metrics.setdefault(row["detector"], {}).setdefault(row["arm"], {}).setdefault(row["budget"], {})
+            cell |= {name: round(row[name], 2) for name in names}
+    return metrics
 
 
 def run(work: Work) -> Summary:
-    arms = [arm for arm in ("real", "subset", "full") if arm in work.params.arms]
-    parts = [read_json(work.input("arms") / arm / "part.json") for arm in arms]
+    folders = [work.input("arms") / arm for arm in ARMS if arm in work.params.arms]
+    parts = [read_json(folder / "part.json") for folder in folders]
     whole = {name: [row for part in parts for row in part[name]] for name in parts[0]}
-    results, fidelity = whole["results"], whole["fidelity"]
-    means = mean_scores(results)
+    results, fidelity, paper = whole["results"], whole["fidelity"], work.params.verdict.published
+    means, gains, rivals = mean_scores(results), verdicts(results, work.params.verdict), against_rivals(results)
+    details = [where_it_differs(results, (row["detector"], row["arm"], row["budget"])) for row in gains]
 
-    write_csv(work.out / "results.csv", [*RUN, *SCORES, *TRAINING], results)
+    lvis = LVIS_SCORES if results[0]["protocol"] == "lvis" else []
     by_class = [{**row, "class": name, **scores} for row in results for name, scores in row["classes"].items()]
-    write_csv(work.out / "classes.csv", [*RUN, "class", "AP", "instances"], by_class)
-    write_csv(work.out / "fidelity.csv", FIDELITY, fidelity)
-    write_csv(work.out / "curves.csv", ["detector", "arm", "budget", "mAP", "AP50", "runs"], means)
+    tables = {
+        "results": ([*RUN, *SCORES, *lvis, *TRAINING], results),
+        "classes": ([*RUN, "class", "AP", "instances"], by_class),
+        "verdicts": ([*CELL, *GAIN, *WORTH], gains),
+        "rivals": ([*CELL, "against", *GAIN], rivals),
+        "breakdown": ([*CELL, "by", "name", "count", "real", "with_arm", "gain"], [r for rows in details for r in rows]),
+        "fidelity": ([*GENERATOR, *FIDELITY], fidelity),
+        "quality": ([*GENERATOR, *DISTANCE], [row | each for row in fidelity for each in row["distances"]]),
+        "curves": ([*CELL, "mAP", "AP50", "runs"], means),
+    }
+    for name, (columns, rows) in tables.items():
+        write_csv(work.out / f"{name}.csv", columns, rows)
     write_json(work.out / "curves.vega.json", dvc_template())
+    write_json(work.out / "metrics.json", _metrics(means, gains))
+    for folder in folders:
+        for name in ("losses", "previews"):
+            shutil.copytree(folder / name, work.out / name, dirs_exist_ok=True, copy_function=shutil.copyfile)
 
-    metrics: dict[str, Any] = {}
-    for row in means:
-        scores = {name: round(row[name], 2) for name in ("mAP", "AP50")}
-        metrics.setdefault(row["detector"], {}).setdefault(row["arm"], {})[row["budget"]] = scores
-    write_json(work.out / "metrics.json", metrics)
-
-    dataset = work.summary_of("ingest")
-    write_text(work.out / "index.html", render(dataset=dataset, rule=work.params.rule, means=means, **whole))
-    return {"drawn": dataset["source"] == "drawn", "split": results[0]["split"], "means": means}
+    dataset, words = work.summary_of("ingest"), {"sentence": sentence(gains), "caveats": caveats(gains)}
+    page = render(
+        dataset=dataset,
+        rule=work.params.rule,
+        means=means,
+        gains=gains,
+        rivals=rivals,
+        details=details[0] if details else [],
+        published=published.TRAINABILITY.get(str(paper), {}),
+        published_fidelity=published.FIDELITY.get(str(paper)),
+        **words,
+        **whole,
+    )
+    write_text(work.out / "index.html", page)
+    return {"drawn": dataset["source"] == "drawn", "split": results[0]["split"], "means": means, "gains": gains, **words}

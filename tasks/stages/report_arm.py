@@ -3,57 +3,99 @@
 It also ties the arm into DVC's graph, so that `report` builds only the arms that are listed.
 """
 
+import shutil
 from dataclasses import replace
 from itertools import product
 from typing import Any
 
 from detection.data.files import read_json, write_json
-from tasks.jobs import Job
+from tasks.jobs import GENERATED, Job
 from tasks.report.gallery import pairs
 from tasks.work import Summary, Work
+
+Row = dict[str, Any]
 
 
 def _summary(job: Job) -> Summary:
     return read_json(job.output / "summary.json")
 
 
-def _losses(job: Job) -> list[dict[str, Any]]:
+def _losses(job: Job) -> list[Row]:
     """What a stage dropped, as rows."""
     dropped = _summary(job).get("dropped", {})
     return [{"stage": job.slug, "what": what, "count": count} for what, count in dropped.items()]
 
 
+def _audit(work: Work, job: Job) -> Job:
+    return replace(job, kind="audit", detector=work.params.audit.by[0], seed=work.params.seeds[0])
+
+
+def _generator_seconds(work: Work, job: Job) -> float:
+    """Summed over processes: what making this run's synthetic images took."""
+    if job.arm not in GENERATED:
+        return 0.0
+    jobs = [Job("encode"), job.generator, job.extra_data, *([_audit(work, job)] if work.params.audit.by else [])]
+    return sum(record["seconds"] * record["processes"] for record in (read_json(each.record) for each in jobs))
+
+
+def _result(work: Work, job: Job) -> Row:
+    scores = replace(job, kind="evaluate")
+    resampled = read_json(scores.output / "resampled.json")
+    return {
+        **{key: getattr(job, key) for key in ("detector", "arm", "budget", "draw", "seed")},
+        **{key: _summary(job)[key] for key in ("real_images", "synthetic_images", "steps", "batch")},
+        **_summary(scores),
+        **{"resampled": resampled["mAP"], "groups": resampled["groups"]},
+        "generator_seconds": _generator_seconds(work, job),
+    }
+
+
+def _fidelity(job: Job) -> Row:
+    scores = _summary(job)
+    return {
+        **{"arm": job.arm, "budget": job.budget or 100, "draw": job.draw},
+        **{key: scores[key] for key in ("split", "images", "distances", "copying")},
+        **{f"{side}_{metric}": scores[side][metric] for side, metric in product(("oracle", "generated"), ("mAP", "AP50"))},
+        **{f"{how}_mAP": scores.get(how, {}).get("mAP") for how in ("flipped", "shifted")},
+        "released": _summary(job.generator).get("released"),
+    }
+
+
+def _keep_training_plots(work: Work, job: Job) -> None:
+    for name, folder in (("loss.csv", "losses"), ("preview.png", "previews")):
+        if (path := job.output / name).exists():
+            (work.out / folder).mkdir(exist_ok=True)
+            shutil.copyfile(path, work.out / folder / f"{job.slug}{path.suffix}")
+
+
 def run(work: Work) -> Summary:
     arm, params = work.job.arm, work.params
-    budgets, draws = sorted(params.budgets), sorted(params.draws)
-    part: dict[str, list[Any]] = {"results": [], "fidelity": [], "dropped": [], "galleries": []}
+    budgets, draws, seeds = sorted(params.budgets), sorted(params.draws), sorted(params.seeds)
+    part: dict[str, list[Any]] = {"results": [], "fidelity": [], "audits": [], "dropped": [], "galleries": []}
 
-    for detector, budget, draw, seed in product(params.detectors, budgets, draws, sorted(params.seeds)):
+    for detector, budget, draw, seed in product(params.detectors, budgets, draws, seeds):
         job = Job("train", detector, arm, budget, draw, seed)
-        trained = {key: _summary(job)[key] for key in ("real_images", "synthetic_images", "steps", "batch")}
-        names = {"detector": detector, "arm": arm, "budget": budget, "draw": draw, "seed": seed}
-        part["results"].append({**names, **trained, **_summary(replace(job, kind="evaluate"))})
+        part["results"].append(_result(work, job))
         part["dropped"] += _losses(job)
+        if (draw, seed) == (draws[0], seeds[0]):
+            _keep_training_plots(work, job)
 
-    if arm != "real":
+    if arm in GENERATED:
         for seen, draw in product(budgets if arm == "subset" else [None], draws):
             job = Job("fidelity", None, arm, seen, draw)
-            scores = _summary(job)
-            row = {
-                "arm": arm,
-                "budget": seen or 100,
-                "draw": draw,
-                "split": scores["split"],
-                "images": scores["images"],
-            }
-            metrics = product(("oracle", "generated"), ("mAP", "AP50"))
-            part["fidelity"].append(row | {f"{side}_{metric}": scores[side][metric] for side, metric in metrics})
-            part["dropped"] += _losses(replace(job, kind="finetune")) + _losses(job)
+            part["fidelity"].append(_fidelity(job))
+            part["dropped"] += _losses(job.generator) + _losses(job)
+            if draw == draws[0]:
+                _keep_training_plots(work, job.generator)
         for budget, draw in product(budgets, draws):
-            part["dropped"] += _losses(Job("sample", None, arm, budget, draw))
-        for budget in budgets:
-            shown = pairs(Job("sample", None, arm, budget, draws[0]).output, work.input("ingest"))
-            part["galleries"].append({"arm": arm, "budget": budget, "pairs": shown})
+            job = Job("sample", None, arm, budget, draw)
+            part["dropped"] += _losses(job)
+            if params.audit.by:
+                about = {"arm": arm, "budget": budget, "draw": draw, "action": params.audit.action}
+                part["audits"].append(about | _summary(_audit(work, job)))
+    for budget in budgets if arm in (*GENERATED, "paste") else ():
+        shown = pairs(Job("train", None, arm, budget, draws[0]).extra_data.output, work.input("ingest"))
+        part["galleries"].append({"arm": arm, "budget": budget, "pairs": shown})
 
     write_json(work.out / "part.json", part)
     return {"arm": arm, "results": len(part["results"])}

@@ -1,15 +1,17 @@
-"""Synthetic images for the budget's own layouts, filtered, flipped and shifted."""
+"""Synthetic images for the budget's own layouts."""
 
 from geodiffusion.checkpoint import load_generator
-from geodiffusion.layouts import augmented_layouts
-from tasks.sampling import sample_into_shards
+from geodiffusion.layouts import Augmenter
+from tasks.sampling import Sampling, sample_into_shards
 from tasks.work import Summary, Work
 
 
 def run(work: Work) -> Summary:
     real, generator, params = work.real(), load_generator(work.input("generator")), work.params
-    layouts, dropped = augmented_layouts(
-        real.records, generator.prompter, generator.settings.size, params.layouts, params.augment, work.job.draw or 0
-    )
-    made = sample_into_shards(work, generator, layouts, real.header, "train", params.layouts.per_shard)
-    return {**made, "dropped": dropped}
+    size, settings = generator.settings.size, params.layouts
+    augmenter = Augmenter(real.records, real.header, generator.prompter, size, settings, params.augment)
+    requests = augmenter.requests(work.job.draw or 0)
+    sampling = Sampling(generator, params.sampler, params.runtime, real)
+    made = sample_into_shards(work, sampling, requests, real.header, work.out, "train", settings.per_shard)
+    augmenter.notes["images inpainted into real ones"] = sum(bool(request.redraw) for request in requests)
+    return {**made, "dropped": dict(+augmenter.dropped), "notes": dict(+augmenter.notes)}

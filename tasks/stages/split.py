@@ -15,7 +15,7 @@ def run(work: Work) -> Summary:
     chosen, classes = set(ids), dict.fromkeys(train.header.class_names, 0)
     for box in (box for record in train.records if record.id in chosen for box in record.targets):
         classes[train.header.categories[box.label].name] += 1
-    if not any(classes.values()):
+    if not any(classes[thing.name] for thing in train.header.things):
         raise InputError(f"budgets: the {len(ids)} images of the {budget}% budget have no boxes; use a larger one")
     write_json(work.out / "ids.json", ids)
     return {"images": len(ids), "boxes": sum(classes.values()), "classes": classes}

@@ -1,14 +1,32 @@
-"""Train one detector on a budget's real images, and on the arm's synthetic ones if it has any."""
+"""Train one detector on a budget's real images, and on what its arm adds."""
 
+from detection.data.files import read_json
 from detection.data.seeds import seed_for
 from detection.data.shards import Shards
 from tasks.detecting import train_detector
+from tasks.jobs import GENERATED
 from tasks.work import Summary, Work
 
 
 def run(work: Work) -> Summary:
-    job = work.job
-    synthetic = None if job.arm == "real" else Shards(work.input("samples"), "train")
+    job, params = work.job, work.params
+    settings = getattr(params, str(job.detector))
     # The arm is no part of the seed: the arms of one comparison start from the same weights.
     seed = seed_for("detector", job.draw or 0, job.seed or 0)
-    return train_detector(work, getattr(work.params, str(job.detector)), synthetic, work.params.rule, seed)
+    if job.arm == "real":
+        return train_detector(work, settings, None, params.rule, seed)
+    if job.arm == "repeat":
+        threshold = max(work.summary_of("samples")["threshold"], settings.repeat_threshold)
+        return train_detector(work, settings, None, params.rule, seed, repeat_threshold=threshold)
+
+    synthetic, action = Shards(work.input("samples"), "train"), params.audit.action
+    audited = job.arm in GENERATED and params.audit.by and action != "report"
+    doubts = read_json(job.audit / "doubts.json") if audited else {}
+    if action == "drop":
+        synthetic = synthetic.where(lambda record: record.id not in doubts)
+    summary = train_detector(work, settings, synthetic, params.rule, seed, blend=params.mix, doubts=doubts)
+    if doubts and action == "drop":
+        summary["dropped"]["images that the audit doubted"] = len(doubts)
+    elif doubts:
+        summary["dropped"]["regions that the audit doubted"] = sum(map(len, doubts.values()))
+    return summary

@@ -9,13 +9,24 @@ from detection.data.errors import InputError, first_few
 from detection.data.formats.source import split_named_in
 
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff"}
-LABEL_SUFFIXES = {".json", ".xml", ".txt", ".yaml", ".yml", ".names"}
+LABEL_SUFFIXES = {".json", ".xml", ".txt", ".yaml", ".yml", ".names", ".data"}
+
+
+def root_of(path: Path) -> Path:
+    """A dataset's folder. For an annotation file, its own folder if that holds images, or else the one above."""
+    if not path.is_file():
+        return path
+    if path.suffix.lower() not in LABEL_SUFFIXES:
+        raise InputError(f"{path} is no annotation file: name a dataset's folder, or its JSON, XML or YAML file")
+    has_images = any(file.suffix.lower() in IMAGE_SUFFIXES for file in dataset_files(path.parent))
+    in_own_folder = path.parent.name.lower().startswith(("ann", "label", "json", "xml", "lvis"))
+    return path.parent if has_images or not in_own_folder else path.parents[1]
 
 
 def dataset_files(root: Path) -> list[Path]:
     """Every file that a reader may open, in a fixed order. Links are followed; hidden files are not listed."""
     if not root.is_dir():
-        raise InputError(f"{root} is not a folder")
+        raise InputError(f"{root} does not exist")
     found: list[Path] = []
 
     def visit(folder: Path, above: frozenset[Path]) -> None:
@@ -47,8 +58,9 @@ def _shared(a: tuple[str, ...], b: tuple[str, ...]) -> int:
 class Folder:
     """Readers reach files only through this listing, so no annotation can make them read outside it."""
 
-    def __init__(self, root: Path) -> None:
-        self.root, self.files = root, dataset_files(root)
+    def __init__(self, root: Path, chosen: Path | None = None) -> None:
+        """`chosen` is the annotation file that the user named, if any."""
+        self.root, self.files, self.chosen = root, dataset_files(root), chosen
         self.images = self.ending(*IMAGE_SUFFIXES)
         self._named: dict[str, list[Path]] = defaultdict(list)
         for path in self.images:

@@ -42,6 +42,10 @@ def versions(folder: Folder) -> list[str]:
     ]
 
 
+def view_of(channel: str) -> str:
+    return channel.removeprefix("CAM_").replace("_", " ").lower()
+
+
 def _time_of_day(frame: dict[str, Any]) -> str | None:
     """From the local hour: the timestamp is UTC, and the file's name carries the offset."""
     offset = re.search(r"([+-]\d\d)(\d\d)__", frame["filename"])
@@ -81,7 +85,7 @@ def _read_version(tables: Any, split: str, images: set[Path], source: Source, ke
             height=frame["height"],
             boxes=tuple(boxes.pop(frame["token"], ())),
             source_id=frame["token"],
-            view=sensor["channel"].removeprefix("CAM_").replace("_", " ").lower(),
+            view=view_of(sensor["channel"]),
             time=_time_of_day(frame),
             group=tables.get("log", sample["log_token"])["logfile"],
         )
@@ -99,7 +103,8 @@ def read(folder: Folder, keep_maskless: bool) -> Source:
     elif "v1.0-mini" in present:
         splits = {"v1.0-mini": "train"}
     else:
-        raise InputError(f"{folder.root} has nuImages {first_few(present)}, but neither v1.0-train nor v1.0-mini")
+        found = first_few(present) or "no tables"
+        raise InputError(f"{folder.root} has {found} of nuImages, but neither v1.0-train nor v1.0-mini")
     source = Source("nuimages", [Category(name) for name in CLASSES])
     for version, split in splits.items():
         try:

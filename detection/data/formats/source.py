@@ -34,6 +34,8 @@ class Source:
     entries: list[Entry] = field(default_factory=list)
     dropped: Counter[str] = field(default_factory=Counter)
     notes: Counter[str] = field(default_factory=Counter)
+    skipped: list[str] = field(default_factory=list)
+    """The names of missing and broken images, if the user asked to go on without them."""
 
 
 def split_named_in(path: PurePath) -> str | None:

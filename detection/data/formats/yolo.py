@@ -22,16 +22,25 @@ def _lines(path: Path) -> list[str]:
 def _yaml(path: Path) -> Any:
     try:
         return YAML(typ="base").load(path.read_bytes())  # All text, so that a class named `no` or `007` stays so.
-    except YAMLError as error:
+    except (YAMLError, RecursionError) as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
 
 
 def descriptions(folder: Folder) -> dict[Path, dict[str, Any]]:
     """The files that name the classes, with their contents."""
-    loaded = {path: _yaml(path) for path in folder.ending(".yaml", ".yml")}
+    yamls = folder.ending(".yaml", ".yml")
+    loaded = {path: _yaml(path) for path in ([folder.chosen] if folder.chosen in yamls else yamls)}
     found = {path: data for path, data in loaded.items() if isinstance(data, dict) and "names" in data}
     lists = [path for path in folder.files if path.name == "classes.txt" or path.suffix == ".names"]
-    return found or {path: {"names": list(filter(None, _lines(path)))} for path in lists}
+    return found or {path: {**_darknet_lists(path, folder), "names": list(filter(None, _lines(path)))} for path in lists}
+
+
+def _darknet_lists(names: Path, folder: Folder) -> dict[str, str]:
+    """The `train = ...` and `valid = ...` lines of a `.data` file beside the class names."""
+    files = [path for path in folder.ending(".data") if path.parent == names.parent]
+    pairs = [[side.strip() for side in line.split("=", 1)] for path in files for line in _lines(path) if "=" in line]
+    beside = {key: names.with_name(PurePosixPath(value.replace("\\", "/")).name or "none") for key, value in pairs}
+    return {key: path.name for key, path in beside.items() if key in SPLIT_WORDS and path in folder.files}
 
 
 def is_present(folder: Folder) -> bool:

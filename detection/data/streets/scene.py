@@ -120,9 +120,20 @@ def _draw_thing(draw: ImageDraw.ImageDraw, thing: Thing, night: bool) -> None:
                     _fill(draw, np.array(lamp), LAMP if name == "front" else RED)
 
 
-def draw_scene(rng: np.random.Generator, camera: str, night: bool) -> tuple[Image.Image, list[Thing]]:
+def _rained_on(image: Image.Image) -> Image.Image:
+    """A grey haze, thickest in the sky."""
+    haze = np.where(np.arange(image.height) < HORIZON * OVERSAMPLE, 0.75, 0.2)[:, None, None]
+    pixels = np.asarray(image, float)
+    return Image.fromarray((pixels + haze * (pixels[: int(HORIZON)].mean() - pixels)).astype(np.uint8))
+
+
+def draw_scene(
+    rng: np.random.Generator, camera: str, night: bool, rain: bool = False
+) -> tuple[Image.Image, list[Thing]]:
     yaw = math.radians(CAMERA_YAWS[camera])
     image, things = _backdrop(rng, yaw, night), place_things(rng, yaw)
+    if rain:
+        image = _rained_on(image)
     for thing in things:
         _draw_thing(ImageDraw.Draw(image), thing, night)
     return image.reduce(OVERSAMPLE), things

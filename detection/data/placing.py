@@ -1,0 +1,78 @@
+"""New arrangements that keep plausible places and sizes, for synthetic layouts and for copy-paste."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from detection.data.errors import InputError
+from detection.data.geometry import mapped, resized
+from detection.data.record import Box, Record
+from detection.data.settings import Placing
+from detection.data.shards import Header
+
+MOST_OVERLAP = 0.25
+TRIES = 12
+SIZE_JITTER, HEIGHT_JITTER = 0.15, 0.25
+
+
+@dataclass(frozen=True)
+class Donor:
+    """A real object: the index of its image, and its box at the bank's size."""
+
+    image: int
+    box: Box
+
+
+def overlap(a: Box, b: Box) -> float:
+    """The share of the smaller box that lies in the other."""
+    (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = a.xyxy, b.xyxy
+    shared = max(min(ax2, bx2) - max(ax1, bx1), 0) * max(min(ay2, by2) - max(ay1, by1), 0)
+    return shared / max(min(a.area, b.area), 1e-9)
+
+
+class Bank:
+    """The whole objects of some real images. A placed one keeps about its size and its height in the frame,
+    which perspective ties together, and slides sideways to where there is room."""
+
+    def __init__(
+        self, records: Sequence[Record], header: Header, size: tuple[int, int], settings: Placing, min_area: float = 0
+    ) -> None:
+        if unknown := settings.favour.keys() - set(header.class_names):
+            raise InputError(f"params.yaml: favour names {min(unknown)!r}, which is no class of this dataset")
+        self._size, self._added, self._header = size, settings.added, header
+        self._donors: dict[int, list[Donor]] = defaultdict(list)
+        for image, record in enumerate(records):
+            for box in resized(header.only_things(record), size).targets:
+                x1, y1, x2, y2 = box.xyxy
+                whole = min(x1, y1, size[0] - x2, size[1] - y2) > 0.5
+                if whole and box.area >= max(min_area * size[0] * size[1], 4):
+                    self._donors[box.label].append(Donor(image, box))
+        self._labels = sorted(self._donors)
+        favour = [settings.favour.get(header.class_names[label], 1.0) for label in self._labels]
+        self._odds = np.array([len(self._donors[label]) for label in self._labels]) ** (1.0 - settings.rarity) * favour
+
+    def place(self, label: int, among: Sequence[Box], rng: np.random.Generator) -> tuple[Donor, Box] | None:
+        """An object of the class and its new box, clear of the things `among`; None if there is no room."""
+        width, height = self._size
+        things = [box for box in among if self._header.categories[box.label].kind == "thing"]
+        for _ in range(TRIES if label in self._donors else 0):
+            donor = self._donors[label][rng.integers(len(self._donors[label]))]
+            x1, y1, x2, y2 = donor.box.xyxy
+            scale = 1 + rng.uniform(-SIZE_JITTER, SIZE_JITTER)
+            across, down = (x2 - x1) * scale, (y2 - y1) * scale
+            left = rng.uniform(0, 1) * (width - across)
+            top = y2 - down + rng.uniform(-HEIGHT_JITTER, HEIGHT_JITTER) * down
+            box = mapped(donor.box, scale, scale, left - x1 * scale, top - y1 * scale)
+            if across <= width and 0 <= top <= height - down and all(overlap(box, b) <= MOST_OVERLAP for b in things):
+                return donor, Box(label, box.xyxy, corners_3d=box.corners_3d)
+        return None
+
+    def additions(self, among: Sequence[Box], rng: np.random.Generator) -> list[tuple[Donor, Box]]:
+        placed: list[tuple[Donor, Box]] = []
+        for _ in range(self._added if self._odds.sum() else 0):
+            label = int(rng.choice(self._labels, p=self._odds / self._odds.sum()))
+            if found := self.place(label, [*among, *(box for _, box in placed)], rng):
+                placed.append(found)
+        return placed

@@ -1,0 +1,42 @@
+"""The commands that take data in, show it, and hand it on. They need no workspace."""
+
+import json
+from argparse import Namespace
+
+from detection.data.files import new_folder, write_json, write_text
+from flows.messages import counts
+
+
+def ingest(args: Namespace) -> None:
+    from detection.data.formats.detect import read_source
+    from detection.data.ingest import ingest
+    from detection.data.settings import Data
+    from tasks.progress import Progress
+
+    data = Data(format=args.format, skip_broken=args.skip_broken)
+    with new_folder(args.out) as shards:
+        source = read_source(args.source.resolve(), data)
+        summary = ingest(source, shards, data, Progress("images", len(source.entries)))
+        write_json(shards / "summary.json", summary)
+    print(f"{args.out}: {counts(summary)}")
+
+
+def inspect(args: Namespace) -> None:
+    from flows.artifacts import resolve
+    from tasks.inspection.describe import as_text, describe
+
+    artifact = resolve(args.path)
+    about = describe(artifact)
+    if args.html:
+        from tasks.inspection.gallery import gallery
+
+        write_text(args.html, gallery(artifact))
+    print(json.dumps(about) if args.json else as_text(about) + (f"\nGallery: {args.html}" if args.html else ""))
+
+
+def export(args: Namespace) -> None:
+    from flows.artifacts import resolve
+    from tasks.inspection.handover import hand_over
+
+    summary = hand_over([resolve(path) for path in (args.shards, *args.add)], args.out, args.format)
+    print(f"{args.out}: {counts(summary)}")

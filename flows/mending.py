@@ -1,0 +1,41 @@
+"""Undo what a crash or a change of settings can leave in a workspace. Call these only with the workspace locked."""
+
+import json
+import shutil
+from pathlib import Path
+
+from dvc.dvcfile import Lockfile
+from dvc.exceptions import DvcException
+from dvc.utils.strictyaml import load
+
+from flows.messages import say
+from tasks.jobs import ARTIFACTS
+from tasks.params import Params
+from tasks.scratch import STATE
+
+
+def mend_dvc_files(workspace: Path) -> bool:
+    """DVC writes these two in place, so a kill or a full disk can tear them. Its run cache has the same facts."""
+    mended, in_use, lock = False, workspace / ".dvc/tmp/rwlock", workspace / "dvc.lock"
+    try:
+        json.loads(in_use.read_bytes() if in_use.exists() else "{}")
+    except ValueError:
+        in_use.unlink()
+        mended = True
+    if lock.exists() and b"\n<<<<<<<" not in lock.read_bytes():  # A merge conflict is the user's to settle.
+        try:
+            if data := load(str(lock))[0]:
+                Lockfile.validate(data, str(lock))
+        except DvcException:
+            lock.replace(workspace / STATE / "torn-dvc.lock")
+            say(f"dvc.lock was torn, and is now {STATE}/torn-dvc.lock. Finished stages come back from DVC's run cache.")
+            mended = True
+    return mended
+
+
+def tidy(workspace: Path, params: Params) -> None:
+    """An audit that is turned off would still count as an input of training. DVC's cache keeps it."""
+    for folder in () if params.audit.by else (workspace / ARTIFACTS).glob("*/data/*/audit"):
+        shutil.rmtree(folder)
+    for old in (workspace / STATE / "alive").glob("*"):
+        old.unlink()

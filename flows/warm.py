@@ -1,0 +1,118 @@
+"""Start commands from a process that has already imported torch and DVC, which saves each stage about ten seconds.
+
+It forks, so it serves only runs on Linux that use no GPU. None of this project's stage code is loaded before the fork.
+"""
+
+import gc
+import importlib
+import json
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+
+ADDRESS = "GEODIFFUSION_WARM_START"
+PRELOADED = (
+    "dvc.cli.parser",
+    "dvc.repo.reproduce",
+    "dvc.repo.index",
+    "scmrepo.git.backend.dulwich",
+    "scmrepo.git.backend.pygit2",
+    "pyarrow.parquet",
+    "pyarrow.pandas_compat",
+    "pandas",
+    "torchvision",
+    "accelerate",
+    "diffusers.models.unets.unet_2d_condition",
+    "diffusers.models.autoencoders",
+    "diffusers.schedulers.scheduling_ddpm",
+    "transformers.models.clip.modeling_clip",
+    "transformers.models.clip.tokenization_clip",
+    "matplotlib.figure",
+)
+MAINS = {"dvc": "dvc.cli", "geodiffusion": "flows.cli"}
+
+
+def forward(command: Sequence[str]) -> int:
+    """Run `dvc ...` or `geodiffusion ...` in a fork, with this process's streams, folder and environment."""
+    with socket.socket(socket.AF_UNIX) as line:
+        line.connect(os.environ[ADDRESS])
+        socket.send_fds(line, [b"."], [0, 1, 2])
+        line.sendall(json.dumps([list(command), os.getcwd(), dict(os.environ)]).encode() + b"\n")
+        status = line.recv(1)
+    return status[0] if status else 1
+
+
+def _child(line: socket.socket) -> int:
+    for number in (signal.SIGCHLD, signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_DFL)
+    for target, descriptor in enumerate(socket.recv_fds(line, 1, 3)[1]):
+        os.dup2(descriptor, target)
+        os.close(descriptor)
+    command, folder, environment = json.loads(line.makefile("rb").readline())
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    if command[0] == "geodiffusion":
+        del os.environ[ADDRESS]  # This is the stage: it must not forward itself again.
+    sys.argv = command
+    return int(importlib.import_module(MAINS[command[0]]).main(command[1:]))
+
+
+def _serve(listener: socket.socket) -> None:
+    """Until standard input closes. Children are reaped by the kernel."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.SIG_IGN)
+    gc.disable()
+    for name in PRELOADED:
+        importlib.import_module(name)
+    gc.freeze()
+    gc.enable()
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
+        with listener.accept()[0] as line:
+            if os.fork():
+                continue
+            status = 1
+            try:
+                listener.close()
+                status = _child(line)
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                with suppress(OSError):
+                    sys.stdout.flush()
+                    sys.stderr.flush()
+                    line.sendall(bytes([status % 256]))
+                os._exit(0)
+    os._exit(0)
+
+
+@contextmanager
+def warm_start(threads: Mapping[str, str]) -> Iterator[str]:
+    """Yield the server's address, which lies in a folder that only this user can enter."""
+    with tempfile.TemporaryDirectory(prefix="geodiffusion-", dir="/tmp") as folder:  # A socket's path must be short.
+        with socket.socket(socket.AF_UNIX) as listener:
+            listener.bind(address := os.path.join(folder, "warm"))
+            listener.listen(64)
+            command = [sys.executable, "-P", "-m", __name__, "serve", str(listener.fileno())]
+            server = subprocess.Popen(
+                command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], env={**os.environ, **threads}
+            )
+        with server:
+            try:
+                yield address
+            finally:
+                server.kill()
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "serve":
+        _serve(socket.socket(fileno=int(sys.argv[2])))
+    sys.exit(forward(sys.argv[1:]))

@@ -1,0 +1,37 @@
+"""Check synthetic labels with a detector that has seen the same budget, and no more."""
+
+from detection.checkpoint import load_detector
+from detection.data.files import write_json
+from detection.data.shards import Shards
+from detection.detector import Detector
+from detection.mistakes import Mistakes, mistakes
+from tasks.detecting import detect_all
+from tasks.work import Summary, Work
+
+MOST_REAL = 500
+
+
+def _check(work: Work, auditor: Detector, images: Shards) -> tuple[dict[str, Mistakes], dict[str, float]]:
+    records, settings = [images.header.only_things(record) for record in images.records], work.params.audit
+    found = detect_all(auditor, images, records, work.params.runtime)
+    wrong = {r.id: mistakes(r, each, settings.seen, settings.sure) for r, each in zip(records, found, strict=True)}
+    boxes = max(sum(len(record.targets) for record in records), 1)
+    return wrong, {
+        "not_drawn": sum(len(each.misses) for each in wrong.values()) / boxes,
+        "not_asked_for": sum(len(each.false_alarms) for each in wrong.values()) / boxes,
+    }
+
+
+def run(work: Work) -> Summary:
+    auditor, real = load_detector(work.input("auditor")), work.real()
+    wrong, rates = _check(work, auditor, Shards(work.input("samples"), "train"))
+    some = {record.id for record in real.records[:MOST_REAL]}
+    _, own_rates = _check(work, auditor, real.where(lambda record: record.id in some))
+    doubts = {id: [box.xyxy for box in each.misses + each.false_alarms] for id, each in wrong.items()}
+    write_json(work.out / "doubts.json", {id: regions for id, regions in doubts.items() if regions}, indent=None)
+    notes = {
+        "boxes that were not drawn": sum(len(each.misses) for each in wrong.values()),
+        "objects that were not asked for": sum(len(each.false_alarms) for each in wrong.values()),
+        "images with either": sum(map(bool, doubts.values())),
+    }
+    return {"images": len(wrong), "rates": rates, "rates_on_real": own_rates, "notes": notes}

@@ -1,0 +1,21 @@
+"""The `paste` arm's images: the budget's real objects, pasted into its other images."""
+
+from detection.data.paste import Paster
+from detection.data.shards import Header, shard_path, write_shard
+from tasks.progress import Progress
+from tasks.work import Summary, Work
+
+PER_SHARD = 256
+
+
+def run(work: Work) -> Summary:
+    real, settings = work.real(), work.params.paste
+    paster, sources = Paster(real, settings.size, settings.placing, work.job.draw or 0), max(PER_SHARD // settings.per_image, 1)
+    progress = Progress("images", len(real))
+    for shard, start in enumerate(range(0, len(real), sources)):
+        if not (path := shard_path(work.out, "train", shard)).exists():
+            indices = range(len(real))[start : start + sources]
+            rows = (row for index in indices for row in paster.copies(index, settings.per_image))
+            write_shard(path, Header(real.header.categories, "pasted"), rows)
+        progress(start + sources)
+    return {"images": len(real) * settings.per_image}
