@@ -68,7 +68,9 @@ def load_imagenet(body: nn.Module, weights: str, name: str) -> None:
         raise InputError(f"backbone.weights: {weights} does not hold a {name} as safetensors") from None
     # A deeper network has all the keys of a shallower one, and would load as half of itself.
     blocks = {found[0] for key in wanted if (found := STAGE.match(key))}
-    if any((found := STAGE.match(key)) and found[0] in blocks and key.endswith("weight") for key in state.keys() - wanted):
+    if any(
+        (found := STAGE.match(key)) and found[0] in blocks and key.endswith("weight") for key in state.keys() - wanted
+    ):
         raise InputError(f"backbone.weights: {weights} has more layers than a {name}")
 
 
@@ -79,7 +81,9 @@ class Pyramid(nn.Module):
         super().__init__()
         self.out_channels = settings.width
         self.body = (_Swin if settings.name.startswith("swin") else _ResNet)(settings.name, settings.stages)
-        self.fpn = FeaturePyramidNetwork(self.body.channels, settings.width, LastLevelMaxPool() if extra_level else None)
+        self.fpn = FeaturePyramidNetwork(
+            self.body.channels, settings.width, LastLevelMaxPool() if extra_level else None
+        )
 
     def forward(self, images: Tensor) -> dict[str, Tensor]:
         return self.fpn(OrderedDict((str(level), found) for level, found in enumerate(self.body(images))))

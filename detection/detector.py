@@ -100,5 +100,10 @@ class Detector(nn.Module, ABC):
         """`class_ids` are the source dataset's, which `geodiffusion detect` writes again."""
         with by_rename(folder / "model.safetensors") as partial:
             save_file({key: value.detach().clone().contiguous() for key, value in self.state_dict().items()}, partial)
-        about = {"format_version": FORMAT_VERSION, "class_names": self.class_names, "class_ids": class_ids, **self.about}
+        about = {
+            "format_version": FORMAT_VERSION,
+            "class_names": self.class_names,
+            "class_ids": class_ids,
+            **self.about,
+        }
         write_json(folder / "detector.json", about)

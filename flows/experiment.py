@@ -36,7 +36,13 @@ def _may_pass(_task: Any, _run: Any, state: Any) -> bool:
     return not isinstance(state.result(raise_on_failure=False), BadInput)
 
 
-@task(name="stage", task_run_name="{stage.name}", cache_policy=NO_CACHE, persist_result=False, retry_condition_fn=_may_pass)
+@task(
+    name="stage",
+    task_run_name="{stage.name}",
+    cache_policy=NO_CACHE,
+    persist_result=False,
+    retry_condition_fn=_may_pass,
+)
 def run_stage(stage: Planned, run: Run, gpus: list[str]) -> str:
     """Returns the stage's summary in a line."""
     logger = get_run_logger()

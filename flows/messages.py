@@ -46,4 +46,6 @@ def closing_words(report: Summary) -> str:
             span = "none" if row["low"] is None else f"{row['low']:+.1f} to {row['high']:+.1f}"
             name = f"{row['detector']:<14}{row['budget']:>5}% {row['arm'] + '*' * (row['arm'] == 'full'):<7}"
             lines.append(f"{name}{row['gain']:+6.1f}  {span:<16}{row['verdict']}")
-    return "\n".join([*lines, "", report["sentence"], *report["caveats"], f"Report: {Job('report').output.resolve() / 'index.html'}"])
+    return "\n".join(
+        [*lines, "", report["sentence"], *report["caveats"], f"Report: {Job('report').output.resolve() / 'index.html'}"]
+    )

@@ -61,7 +61,9 @@ def _lifeline(run: Run) -> Iterator[int]:
 def _failure(last_lines: Sequence[str], log: Path) -> StageFailed:
     """From our own one-line error; or else what the stage said last; or else what DVC said."""
     errors, faults = ([line[7:] for line in last_lines if line.startswith(word)] for word in ("error: ", "fault: "))
-    crashes = [line for line in last_lines if line[:1].isalpha() and line.split(":")[0].endswith(("Error", "Exception"))]
+    crashes = [
+        line for line in last_lines if line[:1].isalpha() and line.split(":")[0].endswith(("Error", "Exception"))
+    ]
     cause = (errors or faults or crashes or last_lines or ["no output"])[-1]
     return (BadInput if errors else StageFailed)(f"{cause} (log: {log})")
 

@@ -51,7 +51,11 @@ def _run_stale(workspace: Path, params: Params, stale: Sequence[Planned]) -> lis
     runtime, gpus = params.runtime, usable_gpus(params.runtime)
     alive = FileLock(workspace / STATE / "alive" / secrets.token_hex(8), thread_local=False)
     forks = sys.platform == "linux" and not gpus and not runtime.dask
-    with warm_start(runtime.thread_environment) if forks else nullcontext() as address, prefect_server(workspace), alive:
+    with (
+        warm_start(runtime.thread_environment) if forks else nullcontext() as address,
+        prefect_server(workspace),
+        alive,
+    ):
         from flows.experiment import RunFailed, run_flow  # Importing Prefect takes seconds.
 
         about, pool = Run(workspace, Path(alive.lock_file), address), Pool(gpus, runtime.processes)

@@ -34,7 +34,9 @@ def serve(workspace: Path, cron: str, timezone: str | None, port: int) -> None:
         (workspace / STATE).mkdir(exist_ok=True)
         os.chdir(workspace / STATE)  # Prefect puts its folder on the path, where a user's `tasks.py` would shadow ours.
         scheduled_run.serve(
-            name=f"{workspace.name[:40]}-{seed_for(str(workspace)) % 16**6:06x}".translate(str.maketrans("/%&<>", "-----")),
+            name=f"{workspace.name[:40]}-{seed_for(str(workspace)) % 16**6:06x}".translate(
+                str.maketrans("/%&<>", "-----")
+            ),
             schedules=[schedule],
             parameters={"workspace": str(workspace)},
             global_limit=ConcurrencyLimitConfig(limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW),

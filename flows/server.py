@@ -86,5 +86,10 @@ def prefect_server(workspace: Path, ui_port: int | None = None) -> Iterator[None
         try:
             yield
         finally:
+            from prefect.events.worker import EventsWorker
+            from prefect.logging.handlers import APILogWorker
+
+            for worker in (APILogWorker, EventsWorker):  # Left to the exit, they would call a server that has gone.
+                worker.drain_all(timeout=20)
             server.should_exit = True
             thread.join(10)

@@ -87,7 +87,11 @@ def save_generator(generator: Generator, folder: Path) -> None:
     """`generator.json` is written last, so a folder that has it is whole."""
     generator.tokenizer.save_pretrained(folder / "tokenizer")
     write_json(folder / SCHEDULE, generator.schedule_config)
-    for name, part in (("text_encoder", generator.text_encoder), ("unet", generator.unet), ("vae", generator.codec.vae)):
+    for name, part in (
+        ("text_encoder", generator.text_encoder),
+        ("unet", generator.unet),
+        ("vae", generator.codec.vae),
+    ):
         if part is not None:
             part.save_pretrained(folder / name)
             config = read_json(folder / name / "config.json")  # Where a part came from is no business of a reader's.

@@ -29,6 +29,10 @@ KEYS = ("bbox", *CHOICES, "image", "redraw", "seed")
 MOST_BOXES = 1000
 
 
+class BadLayout(InputError):
+    """Its message says which, counting from 1."""
+
+
 @dataclass(frozen=True)
 class Drawing:
     image: Image.Image
@@ -89,7 +93,9 @@ def _request(generator: Generator, layout: Any, index: int, seed: int) -> tuple[
     own_seed = layout.get("seed", seed_for("drawing", seed, index))
     if type(own_seed) is not int or not 0 <= own_seed < 2**63:
         raise ValueError("seed must be a whole number, 0 or more")
-    view, weather, time = (_condition(layout, key, style.views if key == "camera" else style.weather) for key in CHOICES)
+    view, weather, time = (
+        _condition(layout, key, style.views if key == "camera" else style.weather) for key in CHOICES
+    )
     ordered = tuple(boxes[at] for at in sorted(range(len(boxes)), key=lambda at: at not in chosen))
     whole = Record(f"{index:05d}", 1, 1, ordered, view=view, weather=weather, time=time, seed=own_seed)
     whole, first = resized(whole, generator.settings.size), len(set(chosen))
@@ -103,7 +109,9 @@ def _request(generator: Generator, layout: Any, index: int, seed: int) -> tuple[
 
 def _background(path: Path, request: Request) -> Background:
     photo = read_photo(path)
-    parts = (resized(request.layout.with_boxes(boxes), photo.size).boxes for boxes in (request.redraw, request.untouched))
+    parts = (
+        resized(request.layout.with_boxes(boxes), photo.size).boxes for boxes in (request.redraw, request.untouched)
+    )
     return background(decode(photo.data, photo.size), *parts)
 
 
@@ -124,7 +132,7 @@ class Painter:
                 if path:
                     read_photo(path)
             except (ValueError, TypeError, BrokenImage) as error:
-                raise InputError(f"layout {index + 1}: {error}") from None
+                raise BadLayout(f"layout {index + 1}: {error}") from None
             self._work.append((request, left_out, path))
 
     def __len__(self) -> int:

@@ -62,7 +62,7 @@ class Generator(nn.Module):
         self.schedule_config, self.codec = schedule_config, codec
         self.schedule = DDPMScheduler.from_config(schedule_config)
         own_style = Style(settings.views, settings.weather, settings.boxes == "3d")
-        style, self.released_sampler = released or (own_style, None)
+        style, self.released_sampler = released[0] if released else own_style, released[1] if released else None
         self.prompter = Prompter(tokenizer, Grid(*settings.grid, nearest=bool(released)), class_names, style)
         with_canvas = settings.conditioning == "tokens+canvas"
         self.canvas = Canvas(len(class_names), unet.conv_in.out_channels) if with_canvas else None

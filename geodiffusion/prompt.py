@@ -85,7 +85,10 @@ class Prompter:
             room -= self._costs[box.label] + len(points)
             if room < 0:
                 break
-            parts += [self._words[box.label], *(self._grid.token(x / layout.width, y / layout.height) for x, y in points)]
+            parts += [
+                self._words[box.label],
+                *(self._grid.token(x / layout.width, y / layout.height) for x, y in points),
+            ]
             kept.append(box)
         layout = replace(layout, boxes=tuple(kept), prompt=style.sentence(layout, " ".join(parts)))
         layout = layout if style.views else replace(layout, view=None)

@@ -24,7 +24,9 @@ def sampler_for(generator: Generator, asked: Sampler | None = None) -> Sampler:
         asked = generator.released_sampler.model_copy(update={"fast": bool(asked and asked.fast)})
     if asked is None:
         from_scratch = generator.codec.vae is None
-        asked = Sampler(name="ddim", steps=4, guidance=1.5) if from_scratch else Sampler(name="dpm", steps=50, guidance=4.0)
+        asked = (
+            Sampler(name="ddim", steps=4, guidance=1.5) if from_scratch else Sampler(name="dpm", steps=50, guidance=4.0)
+        )
     return asked.model_copy(update=FAST) if asked.fast else asked
 
 

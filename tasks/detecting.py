@@ -43,9 +43,17 @@ def train_detector(
     """`mixing` has what an arm adds to the options of `Mix`."""
     real, recipe = work.real(), settings.train
     steps, things = recipe.total_steps(len(real)), real.header.things
-    mixing = {"repeat_threshold": settings.repeat_threshold, "jitter": settings.jitter, "steps": steps} | mixing
+    mixing.update(jitter=settings.jitter, steps=steps)
+    mixing.setdefault("repeat_threshold", settings.repeat_threshold)
     mix = Mix(
-        real, synthetic, size=settings.size, batch=recipe.batch, rule=rule, augment=work.params.augment, seed=seed, **mixing
+        real,
+        synthetic,
+        size=settings.size,
+        batch=recipe.batch,
+        rule=rule,
+        augment=work.params.augment,
+        seed=seed,
+        **mixing,
     )
     torch.manual_seed(seed)
     detector = new_detector(settings, [thing.name for thing in things], work.located)
@@ -54,7 +62,9 @@ def train_detector(
         detector.class_images.copy_(torch.tensor([counts[label] for label in range(len(things))]))
     tally = "unmatched" if isinstance(detector, DiffusionDet) else None
     runtime = work.params.runtime
-    losses = train(detector, mix, recipe, steps=steps, seed=seed, checkpoints=work.checkpoints, runtime=runtime, tally=tally)
+    losses = train(
+        detector, mix, recipe, steps=steps, seed=seed, checkpoints=work.checkpoints, runtime=runtime, tally=tally
+    )
     detector.save(work.out, [thing.source_id for thing in things])
     write_losses(work.out / "loss.csv", losses)
     with by_rename(work.out / "preview.png") as partial:

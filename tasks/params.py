@@ -153,7 +153,14 @@ def _known_keys(location: tuple[Any, ...]) -> list[str]:
 
 
 def _explain(error: Any) -> str:
-    key = ".".join(part for part in error["loc"] if isinstance(part, str) and part.isidentifier() or part == error["loc"][-1] and error["type"] == "extra_forbidden")
+    key = ".".join(
+        part
+        for part in error["loc"]
+        if isinstance(part, str)
+        and part.isidentifier()
+        or part == error["loc"][-1]
+        and error["type"] == "extra_forbidden"
+    )
     message = error["msg"].removeprefix("Value error, ").replace("Tuple", "List").replace("tuple", "list")
     match error["type"]:
         case "extra_forbidden":

@@ -21,7 +21,9 @@ def distances(work: Work, real: Shards, generated: Shards) -> list[dict[str, Any
     def batches(images: Shards) -> Iterator[np.ndarray]:
         for start in range(0, len(images), runtime.device_batch):
             indices = range(len(images))[start : start + runtime.device_batch]
-            yield np.stack([decode(images.image(index), (quality.SIDE, quality.SIDE), draft=False) for index in indices])
+            yield np.stack(
+                [decode(images.image(index), (quality.SIDE, quality.SIDE), draft=False) for index in indices]
+            )
 
     networks = {
         settings.inception: lambda name: quality.inception(name if name == quality.STANDARD else work.located(name)),

@@ -44,5 +44,7 @@ def local_weights(params: Params, workspace: Path) -> dict[str, dict[str, Path]]
         elif key.endswith("mmdet") or (key, name) == ("fidelity.inception", "standard"):
             continue
         elif name[:1] in "/.~" or name.count("/") != 1 or name.endswith(".safetensors"):
-            raise InputError(f"params.yaml: {key}: {name!r} is neither a path that exists nor a Hugging Face owner/name")
+            raise InputError(
+                f"params.yaml: {key}: {name!r} is neither a path that exists nor a Hugging Face owner/name"
+            )
     return found

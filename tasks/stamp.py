@@ -33,7 +33,9 @@ def _digest(stamp: Path, params: Params, workspace: Path) -> str:
         root = (path := data_path(params, workspace)) and root_of(path)
         return remembered_digest(root, dataset_files(root), memory / "data.json") if root else "none"
     paths = local_weights(params, workspace)[name]
-    return digest_of([remembered_digest(path, files_under(path), memory / f"{key}.json") for key, path in paths.items()])
+    return digest_of(
+        [remembered_digest(path, files_under(path), memory / f"{key}.json") for key, path in paths.items()]
+    )
 
 
 def fresh_stamps(params: Params, workspace: Path, only: Sequence[Path] = ALL) -> dict[Path, str]:

@@ -155,7 +155,7 @@ def train(
         for step, batch in zip(todo, DataLoader(_Steps(batches), None, sampler=todo, **loading), strict=True):
             for group, rate in zip(optimizer.param_groups, rates, strict=True):
                 group["lr"] = rate * lr_factor(recipe, step, steps)
-            counted = model.get_buffer(tally).clone() if tally else None
+            counted = model.get_buffer(tally).clone() if tally else 0
             losses.append(_backward(state, batch, step, seed, runtime, team))
             if tally:
                 model.get_buffer(tally).copy_(counted + team.reduce(model.get_buffer(tally) - counted, "sum"))

@@ -5,8 +5,10 @@ import pytest
 from hypothesis import settings
 
 from flows.environment import prepare_environment
+from tasks.runtime import Runtime
 
 prepare_environment()
+os.environ.update(Runtime(threads=1).thread_environment)  # Two tests run side by side.
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -31,3 +33,19 @@ def stable_diffusion(tmp_path_factory):
     from tiny_base import write_stable_diffusion
 
     return write_stable_diffusion(tmp_path_factory.mktemp("stable_diffusion"))
+
+
+@pytest.fixture(scope="session")
+def released(stable_diffusion, tmp_path_factory):
+    from tiny_base import write_released
+
+    return write_released(stable_diffusion, tmp_path_factory.mktemp("released") / "checkpoint")
+
+
+@pytest.fixture(scope="session")
+def bccd(real_data, tmp_path_factory):
+    from detection.data.formats.detect import read_source
+    from detection.data.ingest import ingest
+
+    ingest(read_source(real_data / "bccd"), folder := tmp_path_factory.mktemp("bccd"))
+    return folder

@@ -1,4 +1,5 @@
 import json
+import shutil
 import string
 
 import torch
@@ -37,4 +38,30 @@ def write_stable_diffusion(folder):
     }
     for name, part in parts.items():
         part.save_pretrained(folder / name)
+    return folder
+
+
+def write_released(base, folder):
+    """The same, as the authors release theirs: with location tokens, and a generation_config.json."""
+    shutil.copytree(base, folder)
+    tokenizer, text = (
+        CLIPTokenizer.from_pretrained(base / "tokenizer"),
+        CLIPTextModel.from_pretrained(base / "text_encoder"),
+    )
+    tokenizer.add_tokens([f"<l{index}>" for index in range(64)])
+    text.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    tokenizer.save_pretrained(folder / "tokenizer")
+    text.save_pretrained(folder / "text_encoder")
+    config = {
+        "dataset": "nuimages",
+        "prompt_template": "A {weather} {timeofday} {camera} view {bbox}",
+        "num_bucket_per_side": [8, 8],
+        "max_num_bbox": 3,
+        "width": 64,
+        "height": 48,
+        "cfg_scale": 4,
+        "nsamples": 4,
+        "num_inference_steps": 3,
+    }
+    (folder / "generation_config.json").write_text(json.dumps(config))
     return folder

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import tempfile
-from collections.abc import Callable, Iterator
+import unicodedata
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -39,9 +41,9 @@ def read_json(path: Path) -> Any:
 
 
 @contextmanager
-def new_folder(out: Path, replaceable: Callable[[Path], bool] = lambda _: False) -> Iterator[Path]:
-    """Yield a folder that becomes `out` if the block ends well. `out` may hold nothing, unless it is `replaceable`."""
-    if out.exists() and (not out.is_dir() or any(out.iterdir()) and not replaceable(out)):
+def new_folder(out: Path) -> Iterator[Path]:
+    """Yield a folder that becomes `out` if the block ends well. `out` must hold nothing."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} exists and is not an empty folder")
     target = out.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -51,8 +53,21 @@ def new_folder(out: Path, replaceable: Callable[[Path], bool] = lambda _: False)
         if not target.exists():
             folder.replace(target)
             return
-        # The folder itself stays: it may be a shell's current one.
-        for old in list(target.iterdir()) if replaceable(target) else ():
-            old.replace(Path(scratch, f"old-{old.name}"))
-        for part in list(folder.iterdir()):
+        for part in list(folder.iterdir()):  # The folder itself stays: it may be a shell's current one.
             part.rename(target / part.name)
+
+
+class Names:
+    """File names that are safe on every system and in every format, made from users' names, and never twice."""
+
+    def __init__(self) -> None:
+        self._taken = set[str]()
+
+    def stem(self, written: str) -> str:
+        base = re.sub(r"\.(jpe?g|png|bmp|webp|tiff?)$", "", re.split(r"[/\\]", written)[-1], flags=re.IGNORECASE)
+        plain = re.sub(r"[^\w+-]+", "_", unicodedata.normalize("NFC", base)).encode()[:150].decode(errors="ignore")
+        stem, number = plain.lstrip("-+") or "image", 1
+        while (name := stem if number == 1 else f"{stem}_{number}").casefold() in self._taken:
+            number += 1
+        self._taken.add(name.casefold())
+        return name

@@ -106,7 +106,9 @@ def _stored(
                 record = _placed(entry, photo.size, source)
                 if split == "train":
                     seen.add(record.id, photo)
-                source.notes[f"{LEAKS}, {'scored all the same' if data.score_duplicates else 'not scored'}"] += bool(twin)
+                source.notes[f"{LEAKS}, {'scored all the same' if data.score_duplicates else 'not scored'}"] += bool(
+                    twin
+                )
                 yield split, replace(record, duplicate_of=None if data.score_duplicates else twin), photo.data
             progress(done := done + len(entries))
     if broken and not data.skip_broken:

@@ -121,7 +121,7 @@ class Mix:
 
     def __call__(self, step: int) -> list[Example]:
         rng, batch = rng_for("moves", self._seed, step), []
-        scale = rng.uniform(*sorted(self._jitter.scale))
+        scale = rng.uniform(min(self._jitter.scale), max(self._jitter.scale))
         size = (round(self._size[0] * scale), round(self._size[1] * scale))
         spans = zip(self._streams, self._seen_before(step), self._seen_before(step + 1), strict=False)
         for which, (stream, start, stop) in enumerate(spans):

@@ -29,7 +29,9 @@ class Paster:
             for donor, box in self._bank.additions(source.boxes, rng_for("paste", self._draw, source.id, copy)):
                 x1, y1, x2, y2 = map(round, box.xyxy)
                 if x2 > x1 and y2 > y1:
-                    patch = self._picture(donor.image).resize((x2 - x1, y2 - y1), Image.Resampling.BICUBIC, donor.box.xyxy)
+                    patch = self._picture(donor.image).resize(
+                        (x2 - x1, y2 - y1), Image.Resampling.BICUBIC, donor.box.xyxy
+                    )
                     image.paste(patch, (x1, y1))
                     boxes.append(replace(box, xyxy=(x1, y1, x2, y2)))
             id = f"pasted/{source.id}/{copy}"

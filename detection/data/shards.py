@@ -70,7 +70,9 @@ class Header:
 
     def only_things(self, record: Record) -> Record:
         count = self._thing_count
-        return record if count == len(self.categories) else record.with_boxes([b for b in record.boxes if b.label < count])
+        return (
+            record if count == len(self.categories) else record.with_boxes([b for b in record.boxes if b.label < count])
+        )
 
     @cached_property
     def _thing_count(self) -> int:
@@ -81,8 +83,14 @@ def shard_path(folder: Path, split: str, index: int) -> Path:
     return folder / f"{split}-{index:05d}.parquet"
 
 
+def _paths(folder: Path, split: str) -> list[Path]:
+    """`folder` may also be one shard."""
+    pattern = f"{split}-*.parquet"
+    return [folder] if folder.is_file() and folder.match(pattern) else sorted(folder.glob(pattern))
+
+
 def splits_in(folder: Path) -> list[str]:
-    return [split for split in SPLITS if any(folder.glob(f"{split}-*.parquet"))]
+    return [split for split in SPLITS if _paths(folder, split)]
 
 
 def _row(record: Record, image: bytes) -> dict[str, Any]:
@@ -133,7 +141,7 @@ class Shards:
     """
 
     def __init__(self, folder: Path, split: str, ids: Sequence[str] | None = None) -> None:
-        paths = sorted(path for path in folder.glob(f"{split}-*.parquet"))
+        paths = _paths(folder, split)
         if not paths:
             raise InputError(f"{folder} has no {split} split")
         self.header = _header(paths[0])
@@ -141,6 +149,8 @@ class Shards:
         self._places: list[tuple[Path, int]] = []
         wanted = None if ids is None else set(ids)
         for path in paths:
+            if _header(path) != self.header:
+                raise InputError(f"{path} and {paths[0].name} are shards of different datasets")
             with pq.ParquetFile(path) as file:
                 rows = file.read(LABEL_COLUMNS, use_threads=False).to_pylist()
             for index, row in enumerate(rows):

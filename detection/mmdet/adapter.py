@@ -47,7 +47,9 @@ class MMDetector(Detector):
         from mmengine.structures import InstanceData
 
         shape = tuple(images.shape[2:])
-        samples = [DetDataSample(metainfo={"img_shape": shape, "ori_shape": shape, "scale_factor": (1, 1)}) for _ in images]
+        samples = [
+            DetDataSample(metainfo={"img_shape": shape, "ori_shape": shape, "scale_factor": (1, 1)}) for _ in images
+        ]
         for sample, (boxes, labels) in zip(samples, targets or (), strict=False):
             sample.gt_instances = InstanceData(bboxes=boxes, labels=labels)
         prepare = self.model.data_preprocessor.to(images.device)

@@ -61,8 +61,10 @@ def made_safe(node: Any, classes: int) -> Any:
     if kind != "Untyped" and "iou_threshold" in node and kind not in ("nms", "soft_nms"):  # mmcv evaluates this name.
         raise InputError(f"mmdet: the config's {kind} is no kind of suppression")
     safe = {key: made_safe(value, classes) for key, value in node.items() if key not in LOADS_FILES}
-    return safe | ({"num_classes": classes} if "num_classes" in safe else {}) | (
-        {"use_torchvision": True} if kind == "RoIAlign" else {}
+    return (
+        safe
+        | ({"num_classes": classes} if "num_classes" in safe else {})
+        | ({"use_torchvision": True} if kind == "RoIAlign" else {})
     )
 
 

@@ -100,7 +100,7 @@ diffusiondet:
   level_size: 256
   dynamic_width: 8
   feedforward_width: 128
-  signal_scale: 1.0
+  signal_scale: 2.0
   init: still
   federated: null
   jitter: {scale: [1.0, 1.0], crop: 0.0}

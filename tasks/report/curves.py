@@ -13,8 +13,20 @@ from matplotlib.figure import Figure
 from tasks.verdict.wording import DETECTOR_NAMES
 
 Row = dict[str, Any]
-ARM_NAMES = {"real": "real only", "subset": "subset", "full": "full (generator saw all the data)", "paste": "copy-paste", "repeat": "repeat-factor"}
-STYLES = {"real": ("#333333", "o", "-"), "subset": ("#0072b2", "s", "-"), "full": ("#d55e00", "^", "--"), "paste": ("#009e73", "D", ":"), "repeat": ("#cc79a7", "v", ":")}
+ARM_NAMES = {
+    "real": "real only",
+    "subset": "subset",
+    "full": "full (generator saw all the data)",
+    "paste": "copy-paste",
+    "repeat": "repeat-factor",
+}
+STYLES = {
+    "real": ("#333333", "o", "-"),
+    "subset": ("#0072b2", "s", "-"),
+    "full": ("#d55e00", "^", "--"),
+    "paste": ("#009e73", "D", ":"),
+    "repeat": ("#cc79a7", "v", ":"),
+}
 
 
 def mean_scores(results: Sequence[Row]) -> list[Row]:

@@ -4,9 +4,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from jinja2 import Environment, StrictUndefined
-
 from detection.data.overlay import class_colour
+from tasks.pictures import page
 from tasks.report.curves import ARM_NAMES, Row, chart
 from tasks.verdict.wording import DETECTOR_NAMES, interval
 
@@ -34,11 +33,10 @@ def render(*, means: list[Row], results: list[Row], **facts: Any) -> str:
         }
         for detector in dict.fromkeys(row["detector"] for row in means)
     ]
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["points"] = lambda value: "n/a" if value is None else f"{value:.1f}"
-    environment.filters["interval"] = interval
-    environment.globals["detector_names"] = DETECTOR_NAMES
-    return environment.from_string(Path(__file__).with_suffix(".html").read_text("utf-8")).render(
+    return page(
+        Path(__file__).with_suffix(".html"),
+        {"points": lambda value: "n/a" if value is None else f"{value:.1f}", "interval": interval},
+        detector_names=DETECTOR_NAMES,
         detectors=detectors,
         arms={row["arm"]: ARM_NAMES[row["arm"]] for row in means},
         budgets={row["budget"]: row["real_images"] for row in means},

@@ -40,7 +40,9 @@ def run(work: Work) -> Summary:
     real, sampling = _some(usable, settings.images), Sampling(generator, params.sampler, params.runtime, training)
 
     def draw(name: str, sources: Sequence[Record]) -> tuple[Shards, list[Record], Summary]:
-        pairs = [fidelity_layout(each, generator.prompter, generator.settings.size, settings.min_area) for each in sources]
+        pairs = [
+            fidelity_layout(each, generator.prompter, generator.settings.size, settings.min_area) for each in sources
+        ]
         requests, folder = [Request(layout) for layout, _ in pairs], work.out / name
         made = sample_into_shards(work, sampling, requests, real.header, folder, split, PER_SHARD)
         return Shards(folder, split), [truth for _, truth in pairs], made

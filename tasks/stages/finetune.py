@@ -28,7 +28,9 @@ PREVIEWS = 3
 
 
 def _preview(work: Work, generator: Generator, real: Shards) -> None:
-    layouts = [fidelity_layout(each, generator.prompter, generator.settings.size)[0] for each in real.records[:PREVIEWS]]
+    layouts = [
+        fidelity_layout(each, generator.prompter, generator.settings.size)[0] for each in real.records[:PREVIEWS]
+    ]
     images = Sampling(generator, None, work.params.runtime, real).images(list(map(Request, layouts)))
     pictures = [
         overlay(Image.fromarray(pixels), [(box, generator.class_names[box.label]) for box in layout.boxes])
@@ -62,7 +64,14 @@ def run(work: Work) -> Summary:
     with tunable(generator, recipe):
         groups = parameter_groups(generator, recipe)
         losses = train(
-            generator, lessons, recipe, steps=steps, seed=seed, checkpoints=work.checkpoints, runtime=runtime, groups=groups
+            generator,
+            lessons,
+            recipe,
+            steps=steps,
+            seed=seed,
+            checkpoints=work.checkpoints,
+            runtime=runtime,
+            groups=groups,
         )
     save_generator(generator, work.out)
     write_losses(work.out / "loss.csv", losses)

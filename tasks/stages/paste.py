@@ -10,7 +10,10 @@ PER_SHARD = 256
 
 def run(work: Work) -> Summary:
     real, settings = work.real(), work.params.paste
-    paster, sources = Paster(real, settings.size, settings.placing, work.job.draw or 0), max(PER_SHARD // settings.per_image, 1)
+    paster, sources = (
+        Paster(real, settings.size, settings.placing, work.job.draw or 0),
+        max(PER_SHARD // settings.per_image, 1),
+    )
     progress = Progress("images", len(real))
     for shard, start in enumerate(range(0, len(real), sources)):
         if not (path := shard_path(work.out, "train", shard)).exists():

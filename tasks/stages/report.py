@@ -49,7 +49,10 @@ def run(work: Work) -> Summary:
         "classes": ([*RUN, "class", "AP", "instances"], by_class),
         "verdicts": ([*CELL, *GAIN, *WORTH], gains),
         "rivals": ([*CELL, "against", *GAIN], rivals),
-        "breakdown": ([*CELL, "by", "name", "count", "real", "with_arm", "gain"], [r for rows in details for r in rows]),
+        "breakdown": (
+            [*CELL, "by", "name", "count", "real", "with_arm", "gain"],
+            [r for rows in details for r in rows],
+        ),
         "fidelity": ([*GENERATOR, *FIDELITY], fidelity),
         "quality": ([*GENERATOR, *DISTANCE], [row | each for row in fidelity for each in row["distances"]]),
         "curves": ([*CELL, "mAP", "AP50", "runs"], means),
@@ -62,7 +65,8 @@ def run(work: Work) -> Summary:
         for name in ("losses", "previews"):
             shutil.copytree(folder / name, work.out / name, dirs_exist_ok=True, copy_function=shutil.copyfile)
 
-    dataset, words = work.summary_of("ingest"), {"sentence": sentence(gains), "caveats": caveats(gains)}
+    dataset = work.summary_of("ingest")
+    words: dict[str, Any] = {"sentence": sentence(gains), "caveats": caveats(gains)}
     page = render(
         dataset=dataset,
         rule=work.params.rule,
@@ -76,4 +80,10 @@ def run(work: Work) -> Summary:
         **whole,
     )
     write_text(work.out / "index.html", page)
-    return {"drawn": dataset["source"] == "drawn", "split": results[0]["split"], "means": means, "gains": gains, **words}
+    return {
+        "drawn": dataset["source"] == "drawn",
+        "split": results[0]["split"],
+        "means": means,
+        "gains": gains,
+        **words,
+    }

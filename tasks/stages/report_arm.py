@@ -55,7 +55,10 @@ def _fidelity(job: Job) -> Row:
     return {
         **{"arm": job.arm, "budget": job.budget or 100, "draw": job.draw},
         **{key: scores[key] for key in ("split", "images", "distances", "copying")},
-        **{f"{side}_{metric}": scores[side][metric] for side, metric in product(("oracle", "generated"), ("mAP", "AP50"))},
+        **{
+            f"{side}_{metric}": scores[side][metric]
+            for side, metric in product(("oracle", "generated"), ("mAP", "AP50"))
+        },
         **{f"{how}_mAP": scores.get(how, {}).get("mAP") for how in ("flipped", "shifted")},
         "released": _summary(job.generator).get("released"),
     }

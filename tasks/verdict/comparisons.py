@@ -55,7 +55,9 @@ def verdicts(results: Sequence[Row], settings: Verdict) -> list[Row]:
         curve = {each[0]["real_images"]: fmean(run["mAP"] for run in each) for each in real}
         worth, at_least = worth_in_images(curve, runs[0]["real_images"], row["gain"])
         hours = fmean(run["generator_seconds"] for run in runs) / 3600
-        rows.append(row | {"headline": key == headline, "worth_images": worth, "at_least": at_least, "generator_hours": hours})
+        rows.append(
+            row | {"headline": key == headline, "worth_images": worth, "at_least": at_least, "generator_hours": hours}
+        )
     return rows
 
 
@@ -76,7 +78,10 @@ def where_it_differs(results: Sequence[Row], key: Key) -> list[Row]:
             **{("class", name): (s["AP"], f"{s['instances']} boxes") for name, s in run["classes"].items()},
             **{("size", name): (run[f"AP_{name}"], "") for name in ("small", "medium", "large")},
             **{("frequency", n): (run[f"AP_{n}"], "") for n in ("rare", "common", "frequent") if f"AP_{n}" in run},
-            **{(name.split(": ")[0], name.split(": ")[1]): (s["mAP"], f"{s['images']} images") for name, s in run["conditions"].items()},
+            **{
+                (name.split(": ")[0], name.split(": ")[1]): (s["mAP"], f"{s['images']} images")
+                for name, s in run["conditions"].items()
+            },
         }
 
     real, arm = ([parts(run) for run in cells[key[0], name, key[2]]] for name in ("real", key[1]))
@@ -85,5 +90,15 @@ def where_it_differs(results: Sequence[Row], key: Key) -> list[Row]:
         if score is not None:
             before, after = (fmean(run[by, name][0] or 0 for run in runs) for runs in (real, arm))
             about = dict(zip(("detector", "arm", "budget"), key, strict=True))
-            rows.append({**about, "by": by, "name": name, "count": count, "real": before, "with_arm": after, "gain": after - before})
+            rows.append(
+                {
+                    **about,
+                    "by": by,
+                    "name": name,
+                    "count": count,
+                    "real": before,
+                    "with_arm": after,
+                    "gain": after - before,
+                }
+            )
     return rows

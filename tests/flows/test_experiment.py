@@ -1,53 +1,52 @@
 """The smoke preset through the real command, Prefect and DVC."""
 
-import csv
 import json
+import os
 import shutil
+import signal
 import sqlite3
 import subprocess
 import time
 from pathlib import Path
 
 import pytest
+from commands import change, command, digests, rows, small_workspace, stale, wait_for
 from dvc.repo import Repo
-from samples import square, write_coco
 
 from detection.data.files import read_json
-from flows.edits import edited, parse_setting
+from detection.data.hub import model_file
+from flows.cli import main
 from flows.plan import make_plan
 from tasks.jobs import Job
 
 HOSTILE = ["<script>alert(1)</script>", "=SUM(1)"]
+WATCH_THE_NETWORK = """
+import os, sys
 
+def watch(event, args):
+    if event in ("socket.getaddrinfo", "socket.gethostbyname", "socket.connect", "socket.sendto", "socket.bind"):
+        place = args[0] if event.startswith("socket.get") else args[1][0] if isinstance(args[1], tuple) else "unix"
+        with open(os.environ["PLACES"], "a") as file:
+            print(place, file=file)
+        if place not in ("127.0.0.1", "::1", "localhost", "unix"):
+            raise OSError("not loopback")
 
-def command(folder, *words, status=0):
-    done = subprocess.run(words, cwd=folder, capture_output=True, text=True)
-    assert done.returncode == status, done.stdout + done.stderr
-    return done.stdout + done.stderr
-
-
-def change(folder, *settings):
-    (folder / "params.yaml").write_text(edited(folder / "params.yaml", list(map(parse_setting, settings)))[0])
-
-
-def stale(folder):
-    return {stage.name for stage in make_plan(folder, "report") if stage.stale}
-
-
-def rows(folder, name):
-    return list(csv.DictReader((folder / "artifacts/report" / name).read_text().splitlines()))
+sys.addaudithook(watch)
+"""
 
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
-    root = tmp_path_factory.mktemp("é xperiment")
-    for split, count in (("train", 12), ("val", 4)):
-        write_coco(
-            root / "data", split, [square(f"{split}{i}", [count, i]) for i in range(count)], [*HOSTILE, "absent"]
-        )
-    command(root, "geodiffusion", "init", "w", "--preset", "smoke", "--data", "data")
-    output = command(root / "w", "geodiffusion", "run", "--set", "data.path=../data")
-    return root / "w", output
+    root, watcher = tmp_path_factory.mktemp("é xperiment"), tmp_path_factory.mktemp("watcher")
+    features = "fidelity={dinov2: facebook/dinov2-small, dinov2_side: 28}"
+    folder = small_workspace(root, features, "runtime.retries=1", names=[*HOSTILE, "absent"])
+    for model in ("facebook/dinov2-small", "timm/resnet18.a1_in1k"):
+        for name in ("config.json", "model.safetensors"):
+            model_file(model, name)
+    (watcher / "sitecustomize.py").write_text(WATCH_THE_NETWORK)
+    (folder / "tasks.py").write_text("raise SystemExit('a file of the user shadowed the package')")
+    environment = {**os.environ, "PYTHONPATH": str(watcher), "PLACES": str(root / "places.txt")}
+    return folder, command(folder, "geodiffusion", "run", env=environment)
 
 
 @pytest.fixture
@@ -72,20 +71,37 @@ def test_the_report(finished):
     assert "<script" not in page and "&lt;script&gt;" in page
     assert page.count("data:image/jpeg") == 8 and page.count("data:image/svg") == 2 and "http" not in page
     assert "scenes are drawn" not in page and "index.html" in output
+    assert {(row["verdict"], row["low"]) for row in rows(folder, "verdicts.csv")} == {("can't tell", "n/a")}
+    assert "<h1>Can&#39;t tell whether synthetic data helps" in page and "Can't tell whether" in output
+    [distance] = rows(folder, "quality.csv")
+    assert (distance["metric"], distance["weights"], distance["images"]) == (
+        "DINOv2 distance",
+        "facebook/dinov2-small",
+        "4",
+    )
     assert not any(path.is_dir() for path in (folder / ".geodiffusion/scratch").iterdir())
 
 
 def test_prefect_recorded_every_stage_and_ran_some_side_by_side(finished):
     with sqlite3.connect(finished[0] / ".geodiffusion/prefect/prefect.db") as database:
         spans = sorted(database.execute("select start_time, end_time from task_run where state_type = 'COMPLETED'"))
-    assert len(spans) == 19
+        published, logs = (
+            database.execute(f"select count(*) from {table}").fetchone()[0] for table in ("artifact", "log")
+        )
+    assert len(spans) == 19 and published == 18 and logs > 19 * 3
     assert any(later[0] < earlier[1] for earlier, later in zip(spans, spans[1:], strict=False))
 
 
 def test_dvc_shows_the_metrics_and_the_plot(finished):
     assert "faster_rcnn.subset.50.mAP" in command(finished[0], "dvc", "metrics", "show")
-    [plot] = json.loads(command(finished[0], "dvc", "plots", "show", "--json"))["data"]["artifacts/report/curves.csv"]
-    assert len(plot["content"]["data"]["values"]) == 4
+    plots = json.loads(command(finished[0], "dvc", "plots", "show", "--json"))["data"]
+    assert len(plots["artifacts/report/curves.csv"][0]["content"]["data"]["values"]) == 4
+    assert {"losses/finetune-subset-50-0.csv", "previews/finetune-subset-50-0.png"} <= {name[17:] for name in plots}
+
+
+def test_a_run_with_cached_weights_stays_on_loopback(finished):
+    places = set((finished[0].parent / "places.txt").read_text().split())
+    assert "127.0.0.1" in places and places <= {"127.0.0.1", "::1", "localhost", "unix"}
 
 
 def test_a_second_run_computes_nothing(finished):
@@ -108,6 +124,15 @@ def test_a_detectors_setting_reaches_only_that_detector(workspace):
     }
 
 
+def test_the_mix_and_the_audit_leave_real_detectors_and_generators_alone(workspace):
+    change(workspace, "mix.share=0.25", "audit.by=[faster_rcnn]")
+    names = {name for name in stale(workspace) if not name.startswith("report")}
+    runs = {
+        f"{kind}@{name}-subset-50-0-0" for kind in ("train", "evaluate") for name in ("faster_rcnn", "diffusiondet")
+    }
+    assert names == {"stamp", "audit@faster_rcnn-subset-50-0", *runs}
+
+
 def test_edited_data_makes_everything_stale(workspace):
     labels = workspace.parent / "data/instances_train.json"
     labels.write_text(labels.read_text().replace('"category_id": 0', '"category_id": 1', 1))
@@ -122,7 +147,14 @@ def test_only_listed_arms_are_built(workspace):
 
 
 def test_jobs_read_and_write_what_dvc_watches(workspace):
-    change(workspace, "budgets=[10,100]", "arms=[real,subset,full]", "draws=[0,3]", "seeds=[7]")
+    change(
+        workspace,
+        "budgets=[10,100]",
+        "arms=[real,subset,full,paste,repeat]",
+        "draws=[0,3]",
+        "seeds=[7]",
+        "audit.by=[diffusiondet]",
+    )
     jobs = {stage.name: stage.job for stage in make_plan(workspace, "report") if stage.name != "stamp"}
     with Repo() as repo:
         stages = {stage.addressing: stage for stage in repo.index.stages}
@@ -130,22 +162,45 @@ def test_jobs_read_and_write_what_dvc_watches(workspace):
     for name, job in jobs.items():
         params, deps = [key for dep in stages[name].params for key in dep.params], stages[name].deps
         assert sorted(params) == sorted(job.settings)
-        assert {Path(dep.def_path) for dep in deps} - {Path("params.yaml")} == {*job.inputs.values(), *job.stamps}
+        inputs = {path.parent if (job.kind, path.name) == ("train", "shards") else path for path in job.inputs.values()}
+        assert {Path(dep.def_path) for dep in deps} - {Path("params.yaml")} == {*inputs, *job.stamps}
         assert {Path(out.def_path) for out in stages[name].outs} == {job.output, job.record}
         assert job.twin is None or (job.twin in jobs.values() and job.twin.twin == job)
-        assert job.kind not in ("finetune", "sample", "train") or "judge" not in job.inputs
+        assert job.kind not in ("finetune", "sample", "audit", "train") or "judge" not in job.inputs
 
 
-def test_plain_dvc_makes_the_same_artifacts_from_nothing(workspace):
-    def digests():
-        return {path.name: read_json(path)["digest"] for path in Path("artifacts/records").iterdir()}
+def test_dvc_experiments_and_a_remote_work_as_their_users_expect(workspace, monkeypatch):
+    for name in ("AUTHOR", "COMMITTER"):
+        monkeypatch.setenv(f"GIT_{name}_NAME", "test")
+        monkeypatch.setenv(f"GIT_{name}_EMAIL", "test@localhost")
+    (workspace / "tasks.py").unlink()
+    command(workspace, "dvc", "remote", "add", "--default", "store", str(workspace.parent / "store"))
+    command(workspace, "git", "add", ".")
+    command(workspace, "git", "commit", "--no-gpg-sign", "-m", "Run")
+    command(workspace, "dvc", "push", "--with-deps", "report")
+    command(workspace.parent, "git", "clone", "w", "clone")
+    command(clone := workspace.parent / "clone", "dvc", "pull", "--with-deps", "report")
+    assert "Nothing to do" in command(clone, "geodiffusion", "run") and digests(clone) == digests(workspace)
 
-    before = digests()
-    for folder in ("artifacts", ".dvc/cache"):
-        shutil.rmtree(folder)
-    assert command(workspace, "dvc", "repro", "report").count("> geodiffusion stage") == 19
-    assert digests() == before
-    assert stale(workspace) == set()
+    output = command(workspace, "dvc", "exp", "run", "report", "--name", "fewer", "-S", "arms=[real]")
+    assert output.count("> geodiffusion stage") == 2 and len(rows(workspace, "results.csv")) == 2
+    assert "faster_rcnn.subset.50.mAP" in command(workspace, "dvc", "metrics", "diff")
+    assert "fewer" in command(workspace, "dvc", "exp", "show", "--csv")
+
+
+def test_plain_dvc_makes_the_same_artifacts(workspace):
+    before, name = digests(workspace), "train@faster_rcnn-subset-50-0-0"
+    shutil.rmtree(Job("train", "faster_rcnn", "subset", 50, 0, 0).output)
+    assert name in command(workspace, "dvc", "repro", "--force", "--single-item", name)
+    assert digests(workspace) == before and stale(workspace) == set()
+
+
+def test_a_torn_lock_file_is_set_aside_and_nothing_is_computed_again(workspace):
+    change(workspace, "arms=[real]")
+    (workspace / "dvc.lock").write_text((workspace / "dvc.lock").read_text()[:90] + " [")
+    (workspace / ".dvc/tmp/rwlock").write_text('{"read": ')
+    assert "dvc.lock was torn" in command(workspace, "geodiffusion", "run", "split")
+    assert "is cached - skipping run" in (workspace / ".geodiffusion/logs/split@50-0.log").read_text()
 
 
 def test_a_missing_test_split_is_refused_before_any_work(workspace):
@@ -153,25 +208,91 @@ def test_a_missing_test_split_is_refused_before_any_work(workspace):
     assert output == "error: params.yaml: evaluate.split is test, but the dataset has no labelled test split\n"
 
 
-def test_a_failed_stage_is_named_and_the_others_finish(workspace):
+def test_bad_input_fails_at_once_a_passing_fault_is_retried_and_the_others_finish(workspace):
     (workspace / "bad.safetensors").write_text("not weights")
     change(workspace, "arms=[real]", "faster_rcnn.backbone.weights=bad.safetensors", "diffusiondet.train.steps=2")
-    output = command(workspace, "geodiffusion", "run", "train", status=1)
+    flaky = "  flaky:\n    cmd: test -e tried && touch artifacts/real/flaky || ! touch tried\n    outs: [artifacts/real/flaky]\n"
+    (workspace / "dvc.yaml").write_text((workspace / "dvc.yaml").read_text().replace("stages:\n", f"stages:\n{flaky}"))
+    log = workspace / ".geodiffusion/logs/train@faster_rcnn-real-50-0-0.log"
+    log.unlink()
+    output = command(workspace, "geodiffusion", "run", status=1)
     assert "error: train@faster_rcnn-real-50-0-0 failed: backbone.weights: " in output and "Traceback" not in output
-    assert "train@diffusiondet-real-50-0-0" not in stale(workspace)
+    assert str(log) in output and log.read_text().count("> geodiffusion stage") == 1
+    assert not {"evaluate@diffusiondet-real-50-0-0", "flaky"} & stale(workspace)
 
 
-def test_training_ends_with_a_killed_run_and_resumes_in_the_next(workspace):
+def test_sigterm_checkpoints_first_and_the_next_run_resumes(workspace):
     name = "train@faster_rcnn-real-50-0-0"
-    change(workspace, "faster_rcnn.train.steps=120", "runtime.checkpoint_seconds=0.3")
+    change(workspace, "faster_rcnn.train.steps=9000", "runtime.checkpoint_seconds=1")
+
+    def saved():
+        return sorted(
+            int(path.name[:9]) for path in workspace.glob(".geodiffusion/scratch/*/checkpoints/*.safetensors")
+        )
+
     with subprocess.Popen(["geodiffusion", "run", name], stdout=subprocess.DEVNULL) as run:
         try:
-            while not (saved := list(workspace.glob(".geodiffusion/scratch/*/checkpoint.safetensors"))):
-                assert run.poll() is None
-                time.sleep(0.05)
+            wait_for(saved, run)
         finally:
             run.kill()
-    output = command(workspace, "geodiffusion", "run", name)
-    assert "resuming after" in output  # A stage that had outlived the kill would have finished the work.
-    assert read_json(Job("train", "faster_rcnn", "real", 50, 0, 0).output / "summary.json")["steps"] == 120
-    assert not saved[0].exists()
+    change(workspace, "runtime.checkpoint_seconds=9000")
+    with subprocess.Popen(
+        ["geodiffusion", "run", name], stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as run:
+        try:
+            start = next(int(line.split()[3].split("/")[0]) for line in run.stdout if "resuming after" in line)
+            time.sleep(0.5)
+        finally:
+            os.killpg(run.pid, signal.SIGTERM)
+    assert run.returncode == 130 and 0 < start < saved()[-1] < 9000  # No stage outlived the kill, and this one saved.
+
+
+def test_the_estimate_quotes_the_stale_stages(workspace, capsys):
+    change(workspace, "faster_rcnn.train.steps=800000")
+    assert main(["status", "--json", "--estimate"]) == 0
+    quoted = json.loads(capsys.readouterr().out)["estimate"]
+    assert quoted["stage_hours"].keys() == {"train", "evaluate", "report_arm", "report"} and quoted["disk_gb"] > 0.005
+    assert quoted["hours"] == pytest.approx(quoted["stage_hours"]["train"] / 2, rel=0.05)  # Two run side by side.
+
+
+@pytest.mark.parametrize(
+    "name, expected",
+    [
+        ("ingest", {"kind": "shards", "images": 16, "boxes": 32}),
+        ("sample", {"kind": "shards", "synthetic_images": 6}),
+        ("artifacts/subset/generator/50-0", {"kind": "generator", "steps": 8}),
+        ("train@diffusiondet-real-50-0-0", {"kind": "detector", "real_images": 6}),
+        ("evaluate@faster_rcnn-real-50-0-0", {"kind": "scores", "split": "val"}),
+        ("fidelity@50-0", {"kind": "fidelity", "images": 4}),
+    ],
+)
+def test_inspect_takes_any_stage_or_artifact(name, expected, finished, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(finished[0])
+    assert main(["inspect", name, "--json", "--html", str(tmp_path / "page.html")]) == 0
+    about, page = json.loads(capsys.readouterr().out), (tmp_path / "page.html").read_text()
+    assert expected.items() <= about.items() and "settings" in about["made_by"]
+    assert "data:image/" in page and "<script>alert" not in page and "http" not in page
+    assert ("Seed " in page, "miss:" in page) == (
+        name.startswith(("sample", "fid")),
+        name.startswith(("train", "eval")),
+    )
+    assert main(["inspect", name]) == 0 and "made_by:" in capsys.readouterr().out
+
+
+def test_detect_and_evaluate_reproduce_a_stages_score_and_export_has_its_card(finished, tmp_path, monkeypatch, capsys):
+    def printed(*words):
+        assert main(list(map(str, words))) == 0
+        return capsys.readouterr().out
+
+    monkeypatch.chdir(finished[0])
+    scores = Path("artifacts/real/scores/faster_rcnn-50-0-0")
+    printed("detect", "artifacts/real/detector/faster_rcnn-50-0-0", "../data/val", tmp_path / "found")
+    assert len(list((tmp_path / "found/overlays").iterdir())) == 4
+    for words in (("../data/instances_val.json", tmp_path / "found/detections.json"), ("artifacts/ingest", scores)):
+        recall = json.loads(printed("evaluate", *words, "--json"))["AR100"]
+        assert recall == pytest.approx(read_json(scores / "summary.json")["AR100"]) and recall > 0
+    assert "16 images" in printed(
+        "export", "split@50-0", tmp_path / "mixed", "--format", "coco", "--add", "sample@50-0"
+    )
+    card = (tmp_path / "mixed/README.md").read_text()
+    assert "| train | 12 | 6 |" in card and '"finetune"' in card and str(finished[0].parent) not in card

@@ -30,7 +30,7 @@ def workspace(tmp_path, monkeypatch):
         ("budgets=[0.1]", "budgets: should be a valid integer, not 0.1"),
         ("budgets=[50,50]", "budgets: list at least one, and each only once"),
         ("seeds=3", "seeds must be a list in square brackets, not 3"),
-        ("arms=[real,sub]", "'real', 'subset' or 'full', not 'sub'"),
+        ("arms=[real,sub]", "'paste' or 'repeat', not 'sub'"),
         ("finetune.stepz=5", "unknown key finetune.stepz (did you mean steps?)"),
         ("rule.x=5", "unknown key rule.x"),
         ("finetune.epochs=5", "finetune: give one of steps and epochs"),
@@ -39,6 +39,11 @@ def workspace(tmp_path, monkeypatch):
         ("generator.base=./missing", "generator.base: './missing' is neither"),
         ("generator.size=[66,48]", "size must be a multiple of 4"),
         ("sampler.name=plms", "plms needs a generator.base"),
+        ("finetune.tune=lora", "lora needs a generator.base"),
+        ("generator.released=a/b", "list the arm full in place of subset"),
+        ("layouts.restage.night=0.5", "needs generator.weather"),
+        ("verdict.budget=0", "verdict.budget"),
+        ("faster_rcnn.start=gone", "faster_rcnn.start: 'gone' does not exist"),
         ("budgets", "write KEY=VALUE"),
         ("budgets=[1", "not valid YAML"),
     ],
@@ -71,8 +76,6 @@ def test_set_changes_only_its_own_lines():
 def test_presets_state_every_setting(name):
     raw = read_yaml(PRESETS / f"{name}.yaml")
     full = parse_params(raw).model_dump(mode="json")
-    if full["generator"]["base"]:
-        full["generator"]["scratch"] = {}
     assert raw == full
 
 
@@ -89,5 +92,5 @@ def test_init_leaves_other_folders_alone(workspace, capsys):
 
 def test_the_libraries_import_without_the_orchestrators():
     modules = "geodiffusion.checkpoint, detection.checkpoint, detection.data.formats.detect"
-    check = f"import sys, {modules}; sys.exit(bool({{'prefect', 'dvc', 'nuimages'}} & set(sys.modules)))"
+    check = f"import sys, {modules}; sys.exit(bool({{'prefect', 'dvc', 'nuimages', 'nuscenes', 'mmdet'}} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

@@ -3,20 +3,23 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from diffusers import DDIMScheduler, PNDMScheduler, StableDiffusionPipeline
+from diffusers import DDIMScheduler, DPMSolverMultistepScheduler, PNDMScheduler, StableDiffusionPipeline
 from samples import COLOURS, NAMES, smoke
 
 from detection.data.errors import InputError
+from detection.data.geometry import resized
 from detection.data.images import decode
 from detection.data.shards import Shards
 from geodiffusion.checkpoint import load_generator, new_generator, save_generator
 from geodiffusion.codec import Codec
 from geodiffusion.finetuning import Lessons, parameter_groups
+from geodiffusion.inpainting import background
 from geodiffusion.latents import Latents, encode_mirrors, write_latents
-from geodiffusion.layouts import fidelity_layout
 from geodiffusion.location import Grid
+from geodiffusion.probes import fidelity_layout
 from geodiffusion.sampler import generate, starting_noise
 from geodiffusion.settings import Sampler
+from geodiffusion.tuning import tunable
 from tasks.training import train
 
 SIZE = (64, 48)
@@ -37,8 +40,9 @@ def lessons(generator, params, squares, folder):
 
 def finetune(generator, params, squares, folder):
     batches, recipe = lessons(generator, params, squares, folder), params.finetune
-    more = {"checkpoint": folder / "state", "runtime": params.runtime, "groups": parameter_groups(generator, recipe)}
-    train(generator, batches, recipe, steps=recipe.steps, seed=0, **more)
+    more = {"steps": recipe.steps, "seed": 0, "checkpoints": folder / "state", "runtime": params.runtime}
+    with tunable(generator, recipe):
+        return train(generator, batches, recipe, groups=parameter_groups(generator, recipe), **more)
 
 
 def layouts(generator, squares):
@@ -47,7 +51,7 @@ def layouts(generator, squares):
 
 def obedience(images, layouts):
     """The overlap between where each colour was asked for and where it was drawn."""
-    nearest = np.linalg.norm(images[..., None, :] - np.array([*COLOURS, (128, 128, 128)]), axis=-1).argmin(-1)
+    nearest = np.linalg.norm(np.stack(images)[..., None, :] - np.array([*COLOURS, (128, 128, 128)]), axis=-1).argmin(-1)
     asked = np.full_like(nearest, 2)
     for mask, layout in zip(asked, layouts, strict=True):
         for box in layout.boxes:
@@ -57,13 +61,21 @@ def obedience(images, layouts):
 
 
 def test_it_learns_to_draw_unseen_layouts_and_its_saved_copy_agrees(squares, tmp_path):
-    params = smoke(finetune__steps=250, generator__scratch__widths=[32, 32])
+    params = smoke(finetune__steps=180, generator__scratch__widths=[32, 32])
     generator = start(params)
     asked = layouts(generator, squares)
     assert obedience(generate(generator, asked, params.sampler), asked) < 0.2
     finetune(generator, params, squares, tmp_path)
     images = generate(generator, asked, params.sampler)
     assert obedience(images, asked) > 0.7 > 2 * obedience(images[::-1], asked)
+    grey = np.full((96, 128, 3), 128, np.uint8)
+    backgrounds = [background(grey, resized(layout, (128, 96)).boxes[:1]) for layout in asked]
+    painted = generate(generator, asked, params.sampler, backgrounds)
+    assert all((image == grey)[~given.redraw].all() for image, given in zip(painted, backgrounds, strict=True))
+    assert (
+        obedience([image[::2, ::2] for image in painted], [layout.with_boxes(layout.boxes[:1]) for layout in asked])
+        > 0.7
+    )
     save_generator(generator, tmp_path / "saved")
     assert np.array_equal(generate(load_generator(tmp_path / "saved"), asked, params.sampler), images)
 
@@ -72,7 +84,7 @@ def test_it_learns_to_draw_unseen_layouts_and_its_saved_copy_agrees(squares, tmp
 def test_an_image_depends_on_its_seed_and_not_on_its_batch(name, squares):
     generator, sampler = start(smoke()), Sampler(name=name, steps=3, guidance=2.0)
     asked = layouts(generator, squares)[:5]
-    together = generate(generator, asked, sampler).astype(int)
+    together = np.array(generate(generator, asked, sampler), int)
     assert np.abs(generate(generator, asked[3:4], sampler) - together[3]).max() <= 1
     assert np.abs(generate(generator, [replace(asked[3], seed=1)], sampler) - together[3]).max() > 10
 
@@ -134,7 +146,9 @@ def test_stable_diffusion_tunes_its_tokens_and_keeps_its_vae(stable_diffusion, s
         start(smoke(generator__base=str(tmp_path / "saved")))
 
 
-@pytest.mark.parametrize("name, kind", [("plms", PNDMScheduler), ("ddim", DDIMScheduler)])
+@pytest.mark.parametrize(
+    "name, kind", [("plms", PNDMScheduler), ("ddim", DDIMScheduler), ("dpm", DPMSolverMultistepScheduler)]
+)
 def test_a_new_canvas_leaves_the_stock_pipelines_images_unchanged(name, kind, stable_diffusion, squares):
     generator = start(smoke(generator__base=str(stable_diffusion)))
     asked = layouts(generator, squares)[:2]
@@ -153,5 +167,57 @@ def test_a_new_canvas_leaves_the_stock_pipelines_images_unchanged(name, kind, st
 
 
 def test_a_base_that_is_not_stable_diffusion_is_named(tmp_path):
-    with pytest.raises(InputError, match="cannot load the scheduler"):
+    with pytest.raises(InputError, match="has no scheduler"):
         start(smoke(generator__base=str(tmp_path)))
+
+
+def test_the_stock_pipeline_opens_a_tokens_checkpoint_and_draws_the_same(stable_diffusion, squares, tmp_path):
+    generator = start(smoke(generator={"base": str(stable_diffusion), "conditioning": "tokens"}))
+    save_generator(generator, tmp_path)
+    [asked] = layouts(generator, squares)[:1]
+    noise, pipeline = starting_noise(generator, [asked]), StableDiffusionPipeline.from_pretrained(tmp_path)
+    stock = pipeline(asked.prompt, *SIZE[::-1], 4, guidance_scale=5.0, latents=noise, output_type="np").images
+    assert np.abs(generate(generator, [asked], Sampler(steps=4)) - 255 * stock).max() < 0.6
+    assert not any(str(stable_diffusion) in path.read_text() for path in tmp_path.glob("*/config.json"))
+
+
+@pytest.mark.parametrize(
+    "settings, moved",
+    [
+        ({"tune": "tokens"}, {"places"}),
+        ({"tune": "lora", "lora_rank": 2}, {"places", "attention"}),
+        ({"freeze_tokens": True}, {"words", "attention", "rest"}),
+    ],
+)
+def test_only_the_chosen_weights_move_and_the_result_is_a_plain_checkpoint(
+    settings, moved, stable_diffusion, squares, tmp_path
+):
+    params = smoke(
+        generator={"base": str(stable_diffusion), "conditioning": "tokens"}, finetune={"steps": 3, **settings}
+    )
+    generator = start(params)
+    generator.checkpoint_gradients()
+    finetune(generator, params, squares, tmp_path)
+    save_generator(generator, tmp_path / "saved")
+    after, changed = load_generator(tmp_path / "saved").state_dict(), set()
+    for name, before in start(params).state_dict().items():
+        if "token_embedding" in name:
+            parts = {"words": slice(-768), "places": slice(-768, None)}
+            changed |= {part for part, rows in parts.items() if not torch.equal(before[rows], after[name][rows])}
+        elif not torch.equal(before, after[name]):
+            changed.add("attention" if "attn" in name and name.endswith("weight") else "rest")
+    assert changed == moved
+
+
+def test_an_untrained_text_encoder_has_nothing_of_the_base(stable_diffusion):
+    settings = smoke(generator__base=str(stable_diffusion)).generator
+    plain, untrained = (new_generator(settings, NAMES, untrained_text=flag).state_dict() for flag in (False, True))
+    differ = {name.split(".")[0] for name in plain if not torch.equal(plain[name], untrained[name])}
+    assert differ - {"canvas"} == {"text_encoder"}
+
+
+def test_late_steps_without_guidance_cost_half(squares):
+    generator, sizes = start(smoke()), []
+    generator.unet.register_forward_pre_hook(lambda _module, inputs: sizes.append(len(inputs[0])))
+    generate(generator, layouts(generator, squares)[:3], Sampler(name="ddim", steps=4, guided=0.5))
+    assert sizes == [6, 6, 3, 3]

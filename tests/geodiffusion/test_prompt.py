@@ -8,11 +8,13 @@ from hypothesis import strategies as st
 from samples import records
 from transformers import CLIPTokenizer
 
-from detection.data.record import Box, Record
+from detection.data.record import Box, Category, Record
 from detection.data.settings import Augment
-from geodiffusion.layouts import augmented_layouts, fidelity_layout
+from detection.data.shards import Header
+from geodiffusion.layouts import Augmenter
 from geodiffusion.location import Grid
-from geodiffusion.prompt import Prompter, class_words
+from geodiffusion.probes import fidelity_layout
+from geodiffusion.prompt import Prompter, Style, class_words, turned_round
 from geodiffusion.reweighting import loss_weights
 from geodiffusion.settings import Layouts, Reweighting, Scratch
 from geodiffusion.small import small_tokenizer
@@ -20,7 +22,15 @@ from geodiffusion.small import small_tokenizer
 NAMES, GRID = ["car", "traffic light"], Grid(32, 24)
 TOKENIZER = small_tokenizer(Scratch(prompt_tokens=32), NAMES)
 TOKENIZER.add_tokens(GRID.tokens)
-PROMPTER = Prompter(TOKENIZER, GRID, NAMES, views=True)
+PROMPTER = Prompter(TOKENIZER, GRID, NAMES, Style())
+FULL_PROMPTER = Prompter(TOKENIZER, GRID, NAMES, Style(weather=True, corners_3d=True))
+# A car that faces away: its front is the smaller face.
+CORNERS = (20, 10, 30, 10, 30, 20, 20, 20, 10, 12, 40, 12, 40, 40, 10, 40)
+
+
+def augmented_layouts(sources, prompter, size, settings, augment, draw):
+    augmenter = Augmenter(sources, Header(tuple(map(Category, NAMES)), "coco"), prompter, size, settings, augment)
+    return [request.labels for request in augmenter.requests(draw)], dict(+augmenter.dropped)
 
 
 def test_the_far_edges_fall_in_the_last_bins():
@@ -65,7 +75,7 @@ def test_a_layout_of_tiny_boxes_is_dropped_and_counted():
     layouts, dropped = augmented_layouts(sources, PROMPTER, (64, 48), Layouts(per_image=2), Augment(), 0)
     assert [layout.source_layout for layout in layouts] == ["90", "90", "100", "100"]
     assert len({layout.seed for layout in layouts}) == 4
-    assert dropped == {"boxes under layouts.min_area": 2, "layouts left with no box": 2}
+    assert dropped == {"boxes under layouts.min_area": 2, "layouts left with no box to draw": 2}
 
 
 def test_a_forced_flip_moves_the_box_and_the_view():
@@ -84,7 +94,7 @@ def test_fidelity_scores_only_the_boxes_that_were_asked_for(source):
 def test_the_real_tokenizer_holds_22_cars_but_fewer_traffic_lights(real_data):
     tokenizer, grid = CLIPTokenizer.from_pretrained(real_data / "sd15_config/tokenizer"), Grid(400, 228)
     tokenizer.add_tokens(grid.tokens)
-    prompter = Prompter(tokenizer, grid, NAMES, views=True)
+    prompter = Prompter(tokenizer, grid, NAMES, Style())
     for label, fits in enumerate((22, 17)):
         crowded = Record("a", 800, 456, (Box(label, (5, 5, 799, 455)),) * 23, view="front left")
         layout = prompter.fit(crowded, np.random.default_rng(0))
@@ -102,3 +112,35 @@ def test_reweighting_follows_the_formula_and_favours_the_smaller_box():
 def test_reweighting_has_mean_1_and_can_be_turned_off(layout):
     assert loss_weights(layout, 6, 8, Reweighting()).mean() == pytest.approx(1, 1e-5)
     assert (loss_weights(layout, 6, 8, Reweighting(w=1.0, p=0.0)) == 1).all()
+
+
+def test_weather_and_time_are_named_and_can_be_restaged():
+    source = Record("a", 64, 48, (Box(0, (20, 20, 40, 40)),), view="back", weather="sunny", time="daytime")
+    settings = Layouts(restage={"night": 1.0, "rain": 1.0})
+    [layout], _ = augmented_layouts([source], FULL_PROMPTER, (64, 48), settings, Augment(), 0)
+    assert layout.prompt.startswith("A rain night image of back camera with car") and layout.time == "night"
+    [plain], _ = augmented_layouts([source], PROMPTER, (64, 48), Layouts(), Augment(), 0)
+    assert (plain.weather, plain.time) == (None, None)  # It was not asked for, so the image cannot claim it.
+
+
+def test_a_3d_box_is_eight_tokens_and_backwards_it_is_turned_round():
+    box, rng = Box(0, (10, 10, 40, 40), corners_3d=CORNERS), np.random.default_rng(0)
+    ahead, back = (
+        FULL_PROMPTER.fit(Record("a", 64, 48, (b,)), rng).prompt.split()[4:] for b in (box, turned_round(box))
+    )
+    assert len(ahead) == 8 and back == ahead[::-1]
+    assert turned_round(box).corners_3d[:8] == (40, 12, 10, 12, 10, 40, 40, 40)  # Upright, with left and right swapped.
+    assert PROMPTER.fit(Record("a", 64, 48, (box,)), rng).boxes[0].corners_3d is None
+
+
+@given(records(most=12), st.integers(0, 9))
+def test_an_inpainted_image_keeps_every_real_label_and_paints_only_what_it_names(source, draw):
+    settings = Layouts(real_backgrounds=1.0, placing={"added": 2})
+    augmenter = Augmenter(
+        [source], Header(tuple(map(Category, NAMES)), "coco"), PROMPTER, (64, 48), settings, Augment()
+    )
+    for request in augmenter.requests(draw):
+        labels, real = ({(box.label, box.xyxy) for box in record.boxes} for record in (request.labels, source))
+        assert real <= labels and labels - real <= {(box.label, box.xyxy) for box in request.redraw}
+        assert set(request.redraw) <= set(request.layout.boxes)
+        assert request.layout.prompt.count("<l") == 2 * len(request.layout.boxes)

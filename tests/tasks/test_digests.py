@@ -13,7 +13,7 @@ from tasks.jobs import SETTINGS_READ
     [
         ("geodiffusion/canvas.py", '# A comment.\n"""A docstring."""', set()),
         ("geodiffusion/canvas.py", "X = 1", {"finetune", "sample", "fidelity"}),
-        ("detection/diffusiondet/matcher.py", "X = 1", {"train", "evaluate", "judge", "fidelity"}),
+        ("detection/diffusiondet/matcher.py", "X = 1", {"train", "evaluate", "judge", "fidelity", "audit"}),
         ("detection/data/formats/voc.py", "X = 1", {"ingest"}),
         ("tasks/report/page.html", "<p>", {"report"}),
     ],

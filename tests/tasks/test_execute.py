@@ -1,15 +1,22 @@
 """Stages run in this process, with no DVC, so that they can be stopped at chosen moments."""
 
-import csv
+import os
+import resource
 import shutil
-from dataclasses import replace
+import subprocess
+from dataclasses import asdict, replace
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
 from samples import square, write_coco
 
 from detection.data.errors import InputError
 from detection.data.files import read_json
+from detection.data.images import decode
 from detection.data.shards import Shards
 from flows.edits import edited
 from flows.workspace import PRESETS
@@ -17,13 +24,14 @@ from tasks import sampling
 from tasks.execute import execute
 from tasks.jobs import Job
 from tasks.params import load_params
-from tasks.scratch import clear_scratch
+from tasks.scratch import clear_abandoned, clear_scratch, scratch_folder
 from tasks.stamp import write_stamps
 
 SPLIT = Job("split", budget=50, draw=0)
 FINETUNE, SAMPLE = (Job(kind, None, "subset", 50, 0) for kind in ("finetune", "sample"))
 SUBSET = [Job("ingest"), Job("encode"), SPLIT, FINETUNE, SAMPLE]
 TRAIN = [Job("train", name, arm, 50, 0, 0) for name in ("faster_rcnn", "diffusiondet") for arm in ("real", "subset")]
+RIVALS = [Job(arm, None, arm, 50, 0) for arm in ("paste", "repeat")]
 FULL = [Job("finetune", None, "full", None, 0), Job("sample", None, "full", 50, 0)]
 
 
@@ -54,9 +62,11 @@ def data(tmp_path, monkeypatch):
 def test_nothing_outside_the_budget_reaches_the_subset_arm(data):
     """Replace the pixels and boxes of every other image. What the arm makes must not change by a bit."""
     run(*SUBSET[:3])
-    before, full, judge = run(FINETUNE, SAMPLE, *TRAIN), run(*FULL), run(Job("judge"))
+    change(audit__by=["faster_rcnn"], layouts={"real_backgrounds": 0.5, "rearrange": 0.5, "placing": {"added": 1}})
+    inside = [FINETUNE, SAMPLE, TRAIN[0], Job("audit", "faster_rcnn", "subset", 50, 0, 0), *TRAIN[1:], *RIVALS]
+    before, full, judge = run(*inside), run(*FULL), run(Job("judge"))
     budget = read_json(SPLIT.output / "ids.json")
-    assert {record.source_layout for record in Shards(SAMPLE.output, "train").records} == set(budget)
+    assert {record.source_layout for record in Shards(SAMPLE.output, "train").records} <= set(budget)
 
     write_coco(data, "val", [square(f"val{i}", [99, i]) for i in range(4)])
     run(*SUBSET[:3])
@@ -66,9 +76,9 @@ def test_nothing_outside_the_budget_reaches_the_subset_arm(data):
         data, "train", [square(f"train{i}", [16 if f"train/train{i}.png" in budget else 98, i]) for i in range(16)]
     )
     run(*SUBSET[:3])
-    assert run(FINETUNE, SAMPLE, *TRAIN) == before
+    assert run(*inside) == before
     assert run(FULL[0]) != full[:1]  # The same check does see a generator that looks further.
-    assert before[2] != before[3]  # And the synthetic images do reach the detector.
+    assert before[2] != before[4]  # And the synthetic images do reach the detector.
 
 
 def test_sampling_resumes_after_its_last_whole_shard_unless_settings_changed(data, monkeypatch):
@@ -119,23 +129,58 @@ def test_at_100_percent_subset_and_full_share_their_work(data):
     assert run(FULL[0]) != [first] and "same_as" not in read_json(FULL[0].record)
 
 
-def test_the_papers_preset_runs_to_the_report_when_scaled_down(stable_diffusion, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    shutil.copy(PRESETS / "nuimages.yaml", "params.yaml")
-    backbone = {"name": "resnet18", "weights": "timm/resnet18.a1_in1k", "width": 16}
-    small = {"size": [64, 40], "backbone": backbone, "proposals": 16, "train": {"epochs": 1, "batch": 3}}
-    change(data__drawn_images=16, budgets=[50], arms=["real", "full"], runtime={"device": "cpu", "workers": 0})
-    change(generator={"base": str(stable_diffusion), "size": [64, 40], "grid": [32, 20]}, sampler__steps=2)
-    change(finetune={"epochs": 1, "batch": 4}, faster_rcnn=small, diffusiondet=small, judge=small)
-    trainings = [replace(job, arm="full") if job.arm == "subset" else job for job in TRAIN]
-    run(*SUBSET[:3], *FULL, Job("judge"), replace(FULL[0], kind="fidelity"), *trainings)
-    run(*(replace(job, kind="evaluate") for job in trainings))
-    run(Job("report_arm", arm="real"), Job("report_arm", arm="full"), Job("report"))
+def test_sampling_backs_off_when_memory_runs_out_and_makes_the_same_images(data, monkeypatch):
+    def images():
+        shards = Shards(SAMPLE.output, "train")
+        return shards.records, np.array([decode(shards.image(at), (64, 48)) for at in range(len(shards))], int)
 
-    results = list(csv.DictReader(Path("artifacts/report/results.csv").read_text().splitlines()))
-    assert [(row["arm"], row["steps"], row["batch"]) for row in results[1:3]] == [
-        ("real", "2", "3"),
-        ("full", "2", "6"),
-    ]
-    page = Path("artifacts/report/index.html").read_text()
-    assert all(text in page for text in ("scenes are drawn", "generator saw all the data", "paper’s rule applies"))
+    change(layouts__per_shard=8)
+    run(*SUBSET)
+    (records, pixels), generate = images(), sampling.generate
+
+    def cramped(generator, layouts, *more):
+        if len(layouts) > 3:
+            raise torch.OutOfMemoryError
+        return generate(generator, layouts, *more)
+
+    monkeypatch.setattr(sampling, "generate", cramped)
+    run(SAMPLE)
+    assert images()[0] == records and np.abs(images()[1] - pixels).max() <= 1
+
+
+def test_two_processes_train_and_sample_as_one_does(data):
+    def made(processes):
+        change(runtime__processes=processes)
+        for job in (SAMPLE, TRAIN[2]):
+            words = [f"--{name}={value}" for name, value in asdict(job).items() if name != "kind" and value is not None]
+            subprocess.run(["geodiffusion", "stage", job.kind, *words], check=True, timeout=300)
+            clear_scratch(Path.cwd(), job)
+            assert read_json(job.record)["processes"] == processes
+        return read_json(SAMPLE.record)["digest"], load_file(TRAIN[2].output / "model.safetensors")
+
+    change(runtime__device_batch=1, runtime__threads=1, diffusiondet__train={"optimizer": "sgd", "steps": 4})
+    run(*SUBSET[:-1])
+    (shards, weights), (shards_by_two, weights_by_two) = made(1), made(2)
+    assert shards == shards_by_two
+    torch.testing.assert_close(weights, weights_by_two, atol=1e-5, rtol=0)
+
+
+def test_a_full_disk_loses_nothing(data):
+    *_, unbroken = run(*SUBSET[:3], TRAIN[0])
+    change(runtime__checkpoint_seconds=0)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
+    try:
+        with pytest.raises((OSError, SafetensorError), match="too large"):
+            run(TRAIN[0])
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert run(TRAIN[0]) == [unbroken]
+
+
+def test_only_scratch_that_has_lain_a_week_is_abandoned(tmp_path):
+    for name in ("old", "new"):
+        with scratch_folder(tmp_path, SAMPLE, name) as folder:
+            os.utime(folder, (1, 1) if name == "old" else None)
+    clear_abandoned(tmp_path)
+    assert [path.suffix for path in folder.parent.glob("*/")] == [".new"]

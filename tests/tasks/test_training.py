@@ -32,14 +32,15 @@ def points(step):
     return [Point(f"point{i}", i / 10) for i in batch_indices(10, 4, 0, step)]
 
 
-def fit(checkpoint, batches=points, optimizer="adamw", noise=1.0, **runtime):
-    model, recipe = Line(noise), Recipe(steps=12, batch=4, lr=0.2, warmup=2, optimizer=optimizer)
+def fit(checkpoint, batches=points, optimizer="adamw", noise=1.0, ema=None, **runtime):
+    model, recipe = Line(noise), Recipe(steps=12, batch=4, lr=0.2, warmup=2, optimizer=optimizer, ema=ema)
     runtime = Runtime(device="cpu", checkpoint_seconds=0, **runtime)
-    return train(model, batches, recipe, steps=12, seed=0, checkpoint=checkpoint, runtime=runtime), model.slope.item()
+    return train(model, batches, recipe, steps=12, seed=0, checkpoints=checkpoint, runtime=runtime), model.slope.item()
 
 
+@pytest.mark.parametrize("more", [{}, {"ema": 0.9, "precision": "fp16"}])
 @pytest.mark.parametrize("optimizer", ["adamw", "sgd", "muon"])
-def test_a_resumed_run_equals_an_unbroken_one(optimizer, tmp_path):
+def test_a_resumed_run_equals_an_unbroken_one(optimizer, more, tmp_path):
     asked = []
 
     def stopping(step):
@@ -49,8 +50,8 @@ def test_a_resumed_run_equals_an_unbroken_one(optimizer, tmp_path):
         return points(step)
 
     with pytest.raises(KeyboardInterrupt):
-        fit(tmp_path / "broken", stopping, optimizer)
-    assert fit(tmp_path / "broken", stopping, optimizer) == fit(tmp_path / "whole", points, optimizer)
+        fit(tmp_path / "broken", stopping, optimizer, **more)
+    assert fit(tmp_path / "broken", stopping, optimizer, **more) == fit(tmp_path / "whole", points, optimizer, **more)
     assert asked == [*range(5), *range(4, 12)]
 
 
@@ -78,3 +79,25 @@ def test_muon_evens_out_singular_values_and_keeps_the_direction(shape):
     update = orthogonalized(matrix)
     assert torch.linalg.svdvals(update).tolist() == pytest.approx([1] * 6, abs=0.35)
     assert (update * matrix).sum() > 0.6 * torch.linalg.svdvals(matrix).sum()
+
+
+def test_a_torn_checkpoint_falls_back_to_the_one_before(tmp_path):
+    whole, asked = fit(tmp_path), []
+    older, newer = sorted(tmp_path.iterdir())
+    newer.write_bytes(newer.read_bytes()[:-8] + bytes(8))
+    assert fit(tmp_path, lambda step: asked.append(step) or points(step)) == whole and asked == [11]
+
+
+def test_the_average_trails_the_weights(tmp_path):
+    (plain_losses, plain), (losses, averaged) = fit(tmp_path / "a", noise=0), fit(tmp_path / "b", noise=0, ema=0.99)
+    assert losses == plain_losses and 0.8 * plain < averaged < plain
+
+
+@pytest.mark.parametrize("optimizer, scale", [("sgd", 1 / 8), ("adamw", 8**-0.5)])
+def test_the_rate_follows_the_batch(optimizer, scale, tmp_path):
+    def slope(name, **rate):
+        model, recipe = Line(0), Recipe(steps=3, batch=2, optimizer=optimizer, **rate)
+        train(model, points, recipe, steps=3, seed=0, checkpoints=tmp_path / name, runtime=Runtime(device="cpu"))
+        return model.slope.item()
+
+    assert slope("a", lr=0.02, lr_batch=16) == pytest.approx(slope("b", lr=0.02 * scale))

@@ -43,7 +43,9 @@ def read_source(path: Path, data: Data | None = None) -> Source:
     folder, data = open_folder(path), data or Data()
     found = formats_in(folder) if data.format == "auto" else [data.format]
     if len(found) > 1:
-        raise InputError(f"{path} has {' and '.join(found)} labels: choose one with data.format, or --format for ingest")
+        raise InputError(
+            f"{path} has {' and '.join(found)} labels: choose one with data.format, or --format for ingest"
+        )
     if found == ["nuimages"]:
         source = nuimages.read(folder, data.keep_maskless)
     elif found == ["coco"]:

@@ -88,7 +88,9 @@ def read(folder: Folder) -> Source:
     labelled = [version for version in versions(folder) if version != "v1.0-test"]
     if "v1.0-trainval" not in labelled and len(labelled) != 1:
         found = first_few(versions(folder)) or "no tables"
-        raise InputError(f"{folder.root} has {found} of nuScenes: it needs v1.0-trainval, or one other labelled version")
+        raise InputError(
+            f"{folder.root} has {found} of nuScenes: it needs v1.0-trainval, or one other labelled version"
+        )
     version = "v1.0-trainval" if "v1.0-trainval" in labelled else labelled[0]
     source = Source("nuscenes", [Category(name) for name in CLASSES])
     try:

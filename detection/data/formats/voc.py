@@ -45,7 +45,9 @@ def _listed_splits(folder: Folder) -> dict[tuple[Path, str], list[str]]:
     lists = [path for path in folder.ending(".txt") if path.stem in SPLIT_WORDS and "ImageSets" in path.parts[-3:-1]]
     splits: dict[tuple[Path, str], list[str]] = {}
     if not lists:  # VoTT writes only a pair of lists for each class, whose lines end in 1 or -1.
-        lists = [path for path in folder.ending(".txt") if path.parent.name == "Main" and _split_word(path) in SPLIT_WORDS]
+        lists = [
+            path for path in folder.ending(".txt") if path.parent.name == "Main" and _split_word(path) in SPLIT_WORDS
+        ]
     for path in lists:
         if (
             path.parent.name not in ("Main", "ImageSets")

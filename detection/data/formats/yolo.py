@@ -32,7 +32,9 @@ def descriptions(folder: Folder) -> dict[Path, dict[str, Any]]:
     loaded = {path: _yaml(path) for path in ([folder.chosen] if folder.chosen in yamls else yamls)}
     found = {path: data for path, data in loaded.items() if isinstance(data, dict) and "names" in data}
     lists = [path for path in folder.files if path.name == "classes.txt" or path.suffix == ".names"]
-    return found or {path: {**_darknet_lists(path, folder), "names": list(filter(None, _lines(path)))} for path in lists}
+    return found or {
+        path: {**_darknet_lists(path, folder), "names": list(filter(None, _lines(path)))} for path in lists
+    }
 
 
 def _darknet_lists(names: Path, folder: Folder) -> dict[str, str]:

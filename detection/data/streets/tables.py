@@ -69,7 +69,9 @@ def _add_sample(tables: Tables, root: Path, log: str, camera: str, when: datetim
     )
     for token, folder, at in ((key, "samples", timestamp), (sweep, "sweeps", timestamp + 500_000)):
         still = {"translation": [0.0] * 3, "rotation_rate": [0.0] * 3, "acceleration": [0.0] * 3, "speed": 0.0}
-        tables["ego_pose"].append({"token": token_of("pose", token), "timestamp": at, "rotation": [1, 0, 0, 0], **still})
+        tables["ego_pose"].append(
+            {"token": token_of("pose", token), "timestamp": at, "rotation": [1, 0, 0, 0], **still}
+        )
         tables["sample_data"].append(
             {
                 "token": token,

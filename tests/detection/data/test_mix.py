@@ -1,16 +1,19 @@
 from collections import Counter
 
+import pytest
 from samples import COLOURS
 
 from detection.data.mix import Mix
-from detection.data.settings import Augment
+from detection.data.order import Stream, repeat_factors
+from detection.data.record import Box, Record
+from detection.data.settings import Augment, Blend, Jitter
 from detection.data.shards import Shards
 
 
-def mix(squares, rule, synthetic):
+def mix(squares, rule, synthetic, **more):
     real = Shards(squares, "train", [f"train{i}" for i in range(16)])
     extra = Shards(squares, "val") if synthetic else None
-    return Mix(real, extra, size=(64, 48), batch=4, rule=rule, augment=Augment(), seed=0)
+    return Mix(real, extra, size=(64, 48), batch=4, rule=rule, augment=Augment(), seed=0, **more)
 
 
 def test_only_the_papers_rule_grows_the_batch(squares):
@@ -33,9 +36,36 @@ def test_real_images_are_shifted_unless_the_rule_is_the_papers(squares):
     assert len(tops("equal")) > 3 and len(tops("paper")) == 1
 
 
-def test_boxes_lie_on_their_objects(squares):
-    batches = mix(squares, "equal", True)
+@pytest.mark.parametrize("jitter", [Jitter(), Jitter(scale=(0.8, 2.0), crop=0.7)])
+def test_boxes_lie_on_their_objects(squares, jitter):
+    batches = mix(squares, "equal", True, jitter=jitter)
+    shapes = [{example.pixels.shape for example in batches(step)} for step in range(10)]
+    assert all(len(shape) == 1 for shape in shapes) and (len(set.union(*shapes)) > 1) == (jitter.crop > 0)
     for example in (example for step in range(10) for example in batches(step)):
         for box in example.record.boxes:
             x1, y1, x2, y2 = box.xyxy
-            assert tuple(example.pixels[int((y1 + y2) / 2), int((x1 + x2) / 2)]) == COLOURS[box.label]
+            assert example.pixels[int((y1 + y2) / 2), int((x1 + x2) / 2)] == pytest.approx(COLOURS[box.label], abs=30)
+
+
+def test_the_share_and_the_real_finish_are_exact(squares):
+    batches = mix(squares, "equal", True, steps=40, blend=Blend(share=0.3, real_finish=0.25))
+    extra = [sum(example.id.startswith("val") for example in batches(step)) for step in range(40)]
+    assert (sum(extra[:30]), sum(extra[30:])) == (36, 0)
+    assert {len(batches(step)) for step in range(40)} == {4}
+
+
+def test_a_doubted_box_loses_its_label_and_its_pixels(squares):
+    doubted = Shards(squares, "val").records[0].boxes[0]
+    batches = mix(squares, "paper", True, doubts={"val0": [doubted.xyxy]})
+    [example] = [example for step in range(4) for example in batches(step) if example.id == "val0"]
+    [kept] = example.record.boxes
+    coloured = (example.pixels.max(2).astype(int) - example.pixels.min(2) > 100).sum()
+    assert coloured == pytest.approx(kept.area, rel=0.2)
+
+
+def test_repeat_factors_follow_the_rarest_class_and_are_honoured():
+    records = [Record(str(i), 9, 9, tuple(Box(label, (0, 0, 5, 5)) for label in {0, int(i == 0)})) for i in range(25)]
+    factors = repeat_factors(records, threshold=0.25)
+    assert factors == pytest.approx([2.5] + [1] * 24)
+    seen = Counter(Stream(factors, seed=0)(0, 5300))
+    assert seen[0] / seen[1] == pytest.approx(2.5, abs=0.2)

@@ -8,6 +8,7 @@ from detection.data.errors import InputError
 from detection.data.formats.detect import read_source
 from detection.data.formats.nuimages import BACKGROUND, CLASSES, LABELS
 from detection.data.ingest import ingest
+from detection.data.settings import Data
 from detection.data.shards import Shards
 from detection.data.streets.tables import draw_dataset
 
@@ -75,7 +76,7 @@ def test_drawn_tables_have_the_real_fields(drawn, real_data):
 def test_a_box_with_no_mask_is_kept_or_dropped_and_counted(root):
     car = next(row["token"] for row in table(root, "category") if row["name"] == "vehicle.car")
     change(root, "object_ann", lambda rows: rows[0].update(mask=None, category_token=car))
-    kept, dropped = read_source(root), read_source(root, keep_maskless=False)
+    kept, dropped = read_source(root), read_source(root, Data(keep_maskless=False))
     assert kept.notes["boxes with no mask, kept"] == dropped.dropped["boxes with no mask"] == 1
     assert (
         sum(len(a.record.boxes) - len(b.record.boxes) for a, b in zip(kept.entries, dropped.entries, strict=True)) == 1
@@ -93,6 +94,7 @@ def test_mini_is_split_by_log(root, tmp_path):
     "damage, message",
     [
         (lambda root: shutil.rmtree(root / "samples/CAM_BACK"), "8 of 48 images are missing: samples/CAM_BACK/"),
+        (lambda root: shutil.rmtree(root / "samples"), "nuimages labels but none of their images"),
         (lambda root: shutil.rmtree(root / "v1.0-train"), "neither v1.0-train nor v1.0-mini"),
         (lambda root: (root / "v1.0-train/sensor.json").unlink(), "sensor"),
         (lambda root: change(root, "sample_data", lambda rows: rows[0].update(is_key_frame=False)), "no key frame"),

@@ -6,10 +6,11 @@ from hypothesis import strategies as st
 from samples import smoke
 from torchvision.ops import generalized_box_iou, roi_align
 
+from detection.data.record import Record
 from detection.data.settings import Recipe
 from detection.diffusiondet.boxes import iou_and_giou
 from detection.diffusiondet.head import Head
-from detection.diffusiondet.loss import set_loss
+from detection.diffusiondet.loss import federated_classes, set_loss
 from detection.diffusiondet.matcher import match
 from detection.diffusiondet.model import DiffusionDet
 from detection.diffusiondet.pooling import Pooler
@@ -121,3 +122,30 @@ def test_every_step_reaches_the_output():
 
     model.head.register_forward_hook(one_box_for_each_time)
     assert set(model.find(torch.rand(1, 3, 48, 64), [0])[0][0][:, 0].tolist()) == {999, 749, 499, 249}
+
+
+def test_detection_noise_depends_on_the_image_and_the_seed_alone():
+    model, pixels = small(steps=2), [np.full((48, 64, 3), 90, np.uint8)]
+
+    def boxes_of(id, seed):
+        return model.detect([Record(id, 64, 48)], pixels, seed)[0].xyxy.tolist()
+
+    assert boxes_of("a", 0) == boxes_of("a", 0) and boxes_of("b", 0) != boxes_of("a", 0) != boxes_of("a", 1)
+
+
+def test_boxes_that_clamping_closed_are_never_emitted():
+    model = small(steps=1)
+    model.head.register_forward_hook(lambda _head, _inputs, output: (output[0], output[1][..., [0, 1, 0, 3]]))
+    assert len(model.detect([Record("a", 64, 48)], [np.zeros((48, 64, 3), np.uint8)])[0].scores) == 0
+
+
+def test_the_federated_loss_covers_the_batchs_classes_and_spares_most_others():
+    torch.manual_seed(0)
+    targets, counts = [(boxes(2), torch.tensor([3, 90]))], torch.tensor([0.0] * 10 + [1.0] * 95 + [400.0] * 95)
+    drawn = torch.stack([federated_classes(targets, counts, 50) for _ in range(50)])
+    assert drawn[:, [3, 90]].all() and (drawn.sum(1) == 49).all() and drawn[:, :10].sum() == 50
+    assert drawn[:, 105:].sum() > 8 * drawn[:, 10:105].sum()
+    logits = torch.zeros(1, 1, 6, 200, requires_grad=True)
+    set_loss(logits, boxes(1, 1, 6), targets, FRAME, drawn[0])[0].backward()
+    assert torch.equal(logits.grad[0, 0].any(0), drawn[0])
+    assert federated_classes([(boxes(1), torch.tensor([1]))], torch.ones(10), 50).all()  # Few classes cannot fail it.

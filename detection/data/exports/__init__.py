@@ -1,0 +1,1 @@
+"""Labelled images as a dataset for another trainer."""

@@ -1,0 +1,208 @@
+"""What a stage will cost, from a few steps of the real code on a few of the dataset's own images."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from detection.checkpoint import new_detector
+from detection.data.images import decode, encode_png
+from detection.data.ingest import ingest
+from detection.data.mix import Mix
+from detection.data.seeds import seed_for
+from detection.data.settings import Recipe
+from detection.data.shards import Shards
+from detection.diffusiondet.model import DiffusionDet
+from geodiffusion.checkpoint import load_generator, new_generator
+from geodiffusion.finetuning import Lessons, parameter_groups
+from geodiffusion.latents import Latents, encode_mirrors, write_latents
+from geodiffusion.layouts import Request
+from geodiffusion.probes import fidelity_layout
+from geodiffusion.tuning import tunable
+from tasks.detecting import detect_all
+from tasks.device import device_for
+from tasks.jobs import GENERATED, Job
+from tasks.params import Params
+from tasks.sampling import Sampling
+from tasks.sources import data_path, located
+from tasks.stages.ingest import source_of
+from tasks.training import Batches, train
+
+TRIAL_IMAGES, TRIAL_STEPS = 24, 8
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float = 0.0
+    bytes: float = 0.0
+
+
+@dataclass(frozen=True)
+class Speeds:
+    """Seconds, and bytes, for one of each."""
+
+    start: Cost
+    """Building the model, and its checkpoint."""
+    step: float
+    image: Cost
+
+
+def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    began, result = time.perf_counter(), work()
+    return time.perf_counter() - began, result
+
+
+def _bytes(model: torch.nn.Module) -> int:
+    return sum(value.nbytes for value in model.state_dict().values())
+
+
+class Estimator:
+    def __init__(self, params: Params, workspace: Path, scratch: Path) -> None:
+        self._params, self._scratch = params, scratch
+        self._runtime = params.runtime.model_copy(update={"checkpoint_seconds": math.inf, "workers": 0})
+        self._located: Callable[[str], str] = lambda name: located(name, workspace)
+        self._detector = cache(self._time_detector)
+        reading, source = _timed(lambda: source_of(params.data, data_path(params, workspace), scratch / "drawn"))
+        sizes = {split: sum(entry.split == split for entry in source.entries) for split in ("train", "val", "test")}
+        if not sizes["val"]:
+            sizes["val"] = round(sum(sizes.values()) * params.data.val_percent / 100)
+            sizes["train"] = max(sizes["train"] - sizes["val"], 1)
+        self._train, self._held_out, total = sizes["train"], sizes[params.evaluate.split], len(source.entries)
+        some = sorted((e for e in source.entries if e.record.boxes and e.path), key=lambda e: seed_for(e.record.id))
+        source.entries = [replace(entry, split="train") for entry in some[:TRIAL_IMAGES]]
+        seconds, _ = _timed(lambda: ingest(source, scratch / "shards", params.data))
+        stored = sum(path.stat().st_size for path in (scratch / "shards").iterdir())
+        self._ingest = Cost(reading + seconds * total / len(source.entries), stored * total / len(source.entries))
+        self._real = Shards(scratch / "shards", "train")
+
+    def _step(self, model: torch.nn.Module, batches: Batches, recipe: Recipe, **more: Any) -> float:
+        """A batch larger than the device's is timed on one part, and scaled."""
+        marks, part = list[float](), min(recipe.batch, self._runtime.device_batch)
+
+        def marked(step: int) -> Sequence[Any]:
+            marks.append(time.perf_counter())
+            return batches(step)
+
+        train(
+            model,
+            marked,
+            recipe,
+            steps=TRIAL_STEPS,
+            seed=0,
+            checkpoints=self._scratch / "none",
+            runtime=self._runtime,
+            **more,
+        )
+        together = min(self._runtime.processes, recipe.batch)
+        return (
+            median(after - before for before, after in itertools.pairwise(marks[2:])) * recipe.batch / part / together
+        )
+
+    def _time_detector(self, section: str) -> Speeds:
+        params, real = self._params, self._real
+        settings = getattr(params, section)
+        start, detector = _timed(
+            lambda: new_detector(settings, [thing.name for thing in real.header.things], self._located)
+        )
+        part = min(settings.train.batch, self._runtime.device_batch)
+        mix = Mix(
+            real,
+            None,
+            size=settings.size,
+            batch=part,
+            rule="equal",
+            augment=params.augment,
+            seed=0,
+            jitter=settings.jitter,
+        )
+        step = self._step(detector, mix, settings.train)
+        if isinstance(detector, DiffusionDet):
+            detector.sampling = params.evaluate.diffusiondet
+        seconds, found = _timed(lambda: detect_all(detector, real, real.records, self._runtime))
+        image = Cost(seconds / len(real), 25 * sum(len(each.scores) for each in found) / len(real))
+        return Speeds(Cost(start, _bytes(detector)), step, image)
+
+    @cached_property
+    def _generator(self) -> tuple[Speeds, Cost]:
+        """Its speeds, and the cost of encoding one image."""
+        params, real, settings = self._params, self._real, self._params.generator
+        names, base, released = (
+            real.header.class_names,
+            settings.base and self._located(settings.base),
+            settings.released,
+        )
+        start, generator = _timed(
+            lambda: load_generator(self._located(released), names) if released else new_generator(settings, names, base)
+        )
+        records, device = real.records[: self._runtime.device_batch], device_for(self._runtime)
+        step, encoding = 0.0, Cost()
+        if not released:
+            pixels, codec = (
+                np.stack([decode(real.image(at), settings.size) for at in range(len(records))]),
+                generator.codec,
+            )
+            seconds, moments = _timed(lambda: encode_mirrors(codec.to(device), pixels, device))
+            encoding = Cost(seconds / len(records), moments.nbytes / len(records))
+            write_latents(self._scratch / "latents/some.safetensors", [record.id for record in records], moments)
+            part = params.finetune.model_copy(update={"batch": min(params.finetune.batch, self._runtime.device_batch)})
+            lessons = Lessons(records, Latents(self._scratch / "latents"), generator.prompter, part, 0)
+            if self._runtime.gradient_checkpointing:
+                generator.checkpoint_gradients()
+            with tunable(generator, part):
+                step = self._step(generator, lessons, params.finetune, groups=parameter_groups(generator, part))
+        requests = [Request(fidelity_layout(record, generator.prompter, settings.size)[0]) for record in records]
+        seconds, _ = _timed(lambda: list(Sampling(generator, params.sampler, self._runtime, real).images(requests)))
+        png = len(encode_png(Image.fromarray(decode(real.image(0), settings.size))))
+        return Speeds(Cost(start, _bytes(generator)), step, Cost(seconds / len(requests), png)), encoding
+
+    def _training(self, job: Job, images: int) -> Cost:
+        params = self._params
+        speeds, recipe = self._detector(job.detector or "judge"), getattr(params, job.detector or "judge").train
+        extra = params.layouts.per_image if job.arm in GENERATED else params.paste.per_image * (job.arm == "paste")
+        larger = 1 + extra * (params.rule == "paper")
+        return Cost(speeds.start.seconds + speeds.step * larger * recipe.total_steps(images), speeds.start.bytes)
+
+    def _each(self, speeds: Speeds, images: float, share: int = 1) -> Cost:
+        return Cost(speeds.start.seconds + speeds.image.seconds * images / share, speeds.image.bytes * images)
+
+    def cost(self, job: Job) -> Cost:
+        """Scoring and image features are taken to cost as much again as detecting."""
+        params, images = self._params, math.ceil(self._train * (job.budget or 100) / 100)
+        match job.kind:
+            case "ingest":
+                return self._ingest
+            case "encode":
+                return Cost(self._generator[1].seconds * images, self._generator[1].bytes * images)
+            case "finetune":
+                speeds = self._generator[0]
+                return Cost(
+                    speeds.start.seconds + speeds.step * params.finetune.total_steps(images), speeds.start.bytes
+                )
+            case "sample":
+                return self._each(self._generator[0], images * params.layouts.per_image, params.runtime.processes)
+            case "paste":
+                pixels = images * params.paste.per_image * math.prod(params.paste.size)
+                return Cost(pixels * 3e-7, pixels * 2)
+            case "audit":
+                return Cost(
+                    self._each(self._detector(str(job.detector)), images * (1 + params.layouts.per_image)).seconds
+                )
+            case "train" | "judge":
+                return self._training(job, images)
+            case "evaluate":
+                return self._each(self._detector(str(job.detector)), 2 * self._held_out)
+            case "fidelity":
+                layouts = min(params.fidelity.images or self._held_out, self._held_out)
+                count = layouts * (1 + 2 * params.fidelity.moved) + min(layouts, images, 1000)
+                drawing, judging = self._each(self._generator[0], count), self._each(self._detector("judge"), 2 * count)
+                return Cost(drawing.seconds + judging.seconds, drawing.bytes)
+        return Cost()

@@ -1,0 +1,1 @@
+"""Look at what a stage made, and hand it on."""

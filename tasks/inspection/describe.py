@@ -1,0 +1,67 @@
+"""What an artifact is, what made it, and what it holds."""
+
+import json
+from collections import Counter
+from typing import Any
+
+from detection.data.shards import Shards
+from tasks.inspection.artifact import MARKS, Artifact, json_object
+
+MOST_ROWS = 40
+
+
+def _counted(splits: dict[str, Shards]) -> dict[str, Any]:
+    records, header = [r for shards in splits.values() for r in shards.records], next(iter(splits.values())).header
+    classes = Counter(box.label for record in records for box in record.boxes)
+    conditions = {key: Counter(filter(None, (getattr(r, key) for r in records))) for key in ("view", "time", "weather")}
+    return {
+        "source": header.source,
+        "images": len(records),
+        "boxes": classes.total(),
+        "synthetic_images": sum(record.source_layout is not None for record in records),
+        "splits": {
+            split: {"images": len(shards), "boxes": sum(len(record.boxes) for record in shards.records)}
+            for split, shards in splits.items()
+        },
+        "classes": {name: classes[label] for label, name in enumerate(header.class_names)},
+        **{key: dict(counts) for key, counts in conditions.items() if counts},
+    }
+
+
+def describe(artifact: Artifact) -> dict[str, Any]:
+    about: dict[str, Any] = {"kind": artifact.kind, "path": str(artifact.path), **artifact.summary}
+    for name, kind in MARKS.items():
+        if kind == artifact.kind and kind.endswith(("generator", "detector")):
+            about |= {
+                key: value for key, value in json_object(artifact.path / name).items() if key not in ("kind", "mmdet")
+            }
+    if artifact.kind == "shards":  # Counted from the files, and not taken from the summary.
+        about |= _counted(artifact.images)
+    if record := artifact.record_of(artifact.summary.get("digest")):
+        about["made_by"] = {key: record[key] for key in ("stage", "seconds", "settings", "versions")}
+    return about
+
+
+def _plain(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    text = "n/a" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return text if text.isprintable() else ascii(text)  # A class name cannot send codes to the terminal.
+
+
+def as_text(about: dict[str, Any], depth: int = 0) -> str:
+    lines, indent = [], "  " * depth
+    rows = [(key, value) for key, value in about.items() if value not in ({}, [])]
+    for key, value in rows[: MOST_ROWS if depth else None]:
+        if key == "classes" and all(isinstance(count, int) for count in value.values()):
+            total, ranked = max(sum(value.values()), 1), sorted(value.items(), key=lambda pair: -pair[1])
+            value = {name: f"{count} ({count / total:.1%})" for name, count in ranked}
+        if isinstance(value, dict) and (not depth or any(isinstance(inner, dict) for inner in value.values())):
+            lines += [f"{indent}{_plain(key)}:", as_text(value, depth + 1)]
+        elif isinstance(value, dict):
+            lines.append(f"{indent}{_plain(key)}: " + ", ".join(f"{_plain(k)} {_plain(v)}" for k, v in value.items()))
+        else:
+            lines.append(f"{indent}{_plain(key)}: {_plain(value):.300}")
+    if depth and len(rows) > MOST_ROWS:
+        lines.append(f"{indent}and {len(rows) - MOST_ROWS} more: --json has them all")
+    return "\n".join(lines)

@@ -1,0 +1,52 @@
+"""Running the real command, for the tests of workspaces."""
+
+import csv
+import subprocess
+import time
+
+from samples import NAMES, square, write_coco
+
+from detection.data.files import read_json
+from flows.edits import edited, parse_setting
+from flows.plan import make_plan
+from flows.workspace import create
+
+
+def command(folder, *words, status=0, env=None):
+    done = subprocess.run(words, cwd=folder, capture_output=True, text=True, env=env, timeout=400)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def change(folder, *settings):
+    (folder / "params.yaml").write_text(edited(folder / "params.yaml", list(map(parse_setting, settings)))[0])
+
+
+def stale(folder):
+    return {stage.name for stage in make_plan(folder, "report") if stage.stale}
+
+
+def rows(folder, name):
+    return list(csv.DictReader((folder / "artifacts/report" / name).read_text().splitlines()))
+
+
+def digests(folder):
+    """Of every stage but the report's, which quote hours."""
+    records = (path for path in (folder / "artifacts/records").iterdir() if not path.name.startswith("report"))
+    return {path.stem: read_json(path)["digest"] for path in records}
+
+
+def small_workspace(root, *settings, names=NAMES):
+    for split, count in (("train", 12), ("val", 4)):
+        write_coco(root / "data", split, [square(f"{split}{i}", [count, i]) for i in range(count)], names)
+    create(root / "w", "smoke", root / "data")
+    change(root / "w", "data.path=../data", *settings)
+    return root / "w"
+
+
+def wait_for(found, process, seconds=200):
+    deadline = time.monotonic() + seconds
+    while not (result := found()):
+        assert process.poll() is None and time.monotonic() < deadline
+        time.sleep(0.05)
+    return result

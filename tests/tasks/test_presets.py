@@ -1,0 +1,143 @@
+"""Whole experiments in this process: the papers' presets scaled down, and data that must be found to hurt."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from commands import change, rows
+from samples import square, write_coco
+
+from detection.data.files import read_json
+from detection.data.shards import Shards, shard_path, write_shard
+from flows.plan import make_plan
+from flows.workspace import create
+from tasks.execute import execute
+from tasks.params import load_params
+from tasks.stamp import write_stamps
+
+SMALL = "{size: [64, 40], backbone: {name: resnet18, weights: timm/resnet18.a1_in1k, stages: 2, width: 16}, proposals: 16, train: {epochs: 1, batch: 3}}"
+SCALED_DOWN = [
+    *(f"{section}={SMALL}" for section in ("faster_rcnn", "diffusiondet")),
+    f"judge={SMALL.replace('batch: 3', 'batch: 12')}",
+    *(f"{section}={{rois: 16, head_width: 16}}" for section in ("faster_rcnn", "judge")),
+    "diffusiondet={stages: 1, feedforward_width: 16, dynamic_width: 4}",
+    "evaluate.diffusiondet.boxes=16",
+    "budgets=[25]",
+    "arms=[real, full]",
+    "finetune={epochs: 1, batch: 12}",
+    "generator={size: [64, 48], grid: [8, 8]}",
+    "sampler.steps=2",
+    "fidelity={images: 4, inception: null, dinov2: null}",
+    "runtime={device: cpu, precision: fp32, workers: 0, device_batch: 12}",
+]
+
+
+def run(preset, data, folder, monkeypatch, *settings, after=lambda job: None):
+    create(folder, preset, data)
+    monkeypatch.chdir(folder)
+    change(folder, *settings)
+    write_stamps(load_params(folder), folder)
+    for job in (stage.job for stage in make_plan(folder, "report") if stage.name != "stamp"):
+        execute(job, folder)
+        after(job)
+    return Path("artifacts/report/index.html").read_text()
+
+
+def test_nuimages_with_a_released_generator(released, tmp_path, monkeypatch):
+    from detection.data.streets.tables import draw_dataset
+
+    draw_dataset(tmp_path / "data", 32)
+    settings = [*SCALED_DOWN, f"generator.released={released}"]
+    page = run("nuimages", tmp_path / "data", tmp_path / "w", monkeypatch, *settings)
+    assert [(row["arm"], row["steps"], row["batch"]) for row in rows(Path(), "results.csv")[1:3]] == [
+        ("real", "2", "3"),
+        ("full", "2", "6"),
+    ]
+    assert all(text in page for text in ("generator saw all the data", "paper’s rule applies", "(paper: 33.3)"))
+    assert read_json(Path("artifacts/full/data/25-0/shards/summary.json"))["sampler"]["steps"] == 3
+    assert read_json(Path("artifacts/real/detector/faster_rcnn-25-0-0/detector.json"))["mmdet"]["type"] == "FasterRCNN"
+
+
+def test_nuscenes_on_real_frames(real_data, stable_diffusion, tmp_path, monkeypatch):
+    settings = [
+        *SCALED_DOWN,
+        f"generator.base={stable_diffusion}",
+        "layouts.restage.night=1.0",
+        "detectors=[faster_rcnn]",
+        "budgets=[100]",
+    ]
+    page = run("nuscenes", real_data / "nuscenes_3samples", tmp_path / "w", monkeypatch, *settings)
+    made = Shards(Path("artifacts/full/data/100-0/shards"), "train").records
+    assert all(record.prompt.startswith("A sunny night image of") for record in made)
+    assert any(box.corners_3d for record in made for box in record.boxes) and "back left" in page
+
+
+def test_coco_on_real_images(real_data, stable_diffusion, tmp_path, monkeypatch):
+    run(
+        "coco", real_data / "coco_tiny", tmp_path / "w", monkeypatch, *SCALED_DOWN, f"generator.base={stable_diffusion}"
+    )
+    assert len(rows(Path(), "classes.csv")) == 4 * 80
+    scores = read_json(Path("artifacts/full/fidelity/0/summary.json"))
+    assert scores["images"] == 4 and scores["dropped"]["layouts with too few or too many boxes"] > 20
+
+
+def test_lvis_in_its_v1_form(stable_diffusion, tmp_path, monkeypatch):
+    for split, count in (("train", 16), ("val", 4)):
+        path = write_coco(
+            tmp_path / "data", split, [square(f"{split}{i}", [count, i]) for i in range(count)], ["red", "blue", "owl"]
+        )
+        data = json.loads(path.read_text())
+        for image in data["images"]:
+            image.update(
+                coco_url=f"http://localhost/{split}/{image.pop('file_name')}",
+                neg_category_ids=[2],
+                not_exhaustive_category_ids=[],
+            )
+        for category, frequency in zip(data["categories"], "frc", strict=True):
+            category["frequency"] = frequency
+        path.unlink()
+        path.with_name(f"lvis_v1_{split}.json").write_text(json.dumps(data))
+    page = run(
+        "lvis", tmp_path / "data", tmp_path / "w", monkeypatch, *SCALED_DOWN, f"generator.base={stable_diffusion}"
+    )
+    result = rows(Path(), "results.csv")[0]
+    assert (
+        (result["protocol"], result["AP_common"]) == ("lvis", "n/a")
+        and float(result["AP_rare"]) >= 0
+        and "LVIS mAP" in page
+    )
+
+
+def test_synthetic_images_with_shuffled_labels_hurt(tmp_path, monkeypatch):
+    def shuffle_labels(job):
+        if job.kind == "sample":
+            shards = Shards(job.output, "train")
+            others = [*shards.records[1:], shards.records[0]]
+            wrong = [
+                (replace(r, boxes=o.boxes), shards.image(at))
+                for at, (r, o) in enumerate(zip(shards.records, others, strict=True))
+            ]
+            write_shard(shard_path(job.output, "train", 0), shards.header, wrong)
+
+    for split, count in (("train", 32), ("val", 24)):
+        write_coco(tmp_path / "data", split, [square(f"{split}{i}", [count, i]) for i in range(count)])
+    settings = [
+        "detectors=[faster_rcnn]",
+        "seeds=[0,1,2]",
+        "budgets=[100]",
+        "finetune.steps=80",
+        "mix.share=0.9",
+        "fidelity.images=2",
+    ]
+    page = run(
+        "smoke",
+        tmp_path / "data",
+        tmp_path / "w",
+        monkeypatch,
+        *settings,
+        "faster_rcnn.train={steps: 80, lr: 3.0e-3, warmup: 10}",
+        after=shuffle_labels,
+    )
+    [verdict] = rows(Path(), "verdicts.csv")
+    assert verdict["verdict"] == "hurts" and float(verdict["high"]) < 0
+    assert "<h1>Synthetic data hurts Faster R-CNN" in page

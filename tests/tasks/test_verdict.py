@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+
+from tasks.params import Verdict
+from tasks.verdict.comparisons import against_rivals, verdicts
+from tasks.verdict.interval import paired_gain
+from tasks.verdict.wording import caveats, sentence
+from tasks.verdict.worth import worth_in_images
+
+
+def simulated(rng, effect, draws, seeds, seed_noise, draw_noise, log_noise, logs=20):
+    """A run's gain is its mean over logs. Some of each log's deviation is shared by all runs, and some is the run's own."""
+    by_log = effect + log_noise * (rng.normal(size=logs) + rng.normal(size=(draws, seeds, logs)) / 2)
+    by_log += seed_noise * rng.normal(size=(draws, seeds, 1)) + draw_noise * rng.normal(size=(draws, 1, 1))
+    resampled = rng.multinomial(logs, [1 / logs] * logs, 100) @ by_log.mean((0, 1)) / logs
+    return paired_gain(by_log.mean(2), resampled, logs, 0.05)
+
+
+DESIGNS = [
+    (1, 2, 1, 0, 0.5),
+    (1, 2, 1, 0, 2),
+    (1, 3, 1, 0, 0),
+    (1, 3, 1, 0, 2),
+    (1, 8, 0.1, 0, 4),
+    (3, 2, 0.3, 2, 1),
+    (5, 1, 1, 1, 2),
+]
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_with_no_effect_about_one_verdict_in_twenty_is_wrong(design):
+    rng = np.random.default_rng(0)
+    assert np.mean([simulated(rng, 0, *design).verdict != "can't tell" for _ in range(2000)]) <= 0.06
+
+
+def test_a_large_effect_is_found_and_the_detectable_one_four_times_in_five():
+    rng, design = np.random.default_rng(0), (1, 5, 1, 0, 2)
+    assert {simulated(rng, 6, *design).verdict for _ in range(100)} == {"helps"}
+    assert {simulated(rng, -6, *design).verdict for _ in range(100)} == {"hurts"}
+    detectable = np.mean([simulated(rng, 0, *design).detectable for _ in range(200)])
+    assert np.mean([simulated(rng, detectable, *design).verdict == "helps" for _ in range(500)]) == pytest.approx(
+        0.8, abs=0.08
+    )
+
+
+def runs(rng, seeds, gains):
+    rows = []
+    for budget in (10, 25, 50, 100):
+        for arm, gain in gains.items():
+            for seed in range(seeds):
+                score = 30 + 10 * np.log10(budget) + gain + rng.normal(0, 0.5)
+                about = {
+                    "detector": "faster_rcnn",
+                    "arm": arm,
+                    "budget": budget,
+                    "draw": 0,
+                    "seed": seed,
+                    "split": "val",
+                }
+                more = {"groups": 30, "batch": 4, "real_images": 10 * budget, "generator_seconds": 7200}
+                rows.append({**about, **more, "mAP": score, "resampled": [score] * 3})
+    return rows
+
+
+def test_many_comparisons_share_one_chance_in_twenty():
+    rng, arms = np.random.default_rng(0), dict.fromkeys(("real", "subset", "full", "paste"), 0)
+    tables = [verdicts(runs(rng, 3, arms), Verdict()) for _ in range(400)]
+    assert np.mean([any(row["verdict"] != "can't tell" for row in table[1:]) for table in tables]) <= 0.07
+    assert [(row["headline"], round(row["confidence"], 1)) for row in tables[0][:2]] == [(True, 95), (False, 99.5)]
+
+
+def test_the_verdict_in_words():
+    results = runs(np.random.default_rng(0), 8, {"real": 0, "subset": 3, "paste": 0})
+    table = verdicts(results, Verdict())
+    assert sentence(table).startswith("Synthetic data helps Faster R-CNN at the 10% budget: +")
+    assert (
+        table[0]["worth_images"] == pytest.approx(100, abs=20)
+        and "for 2 hours of generator compute" in caveats(table)[0]
+    )
+    assert "With one draw" in caveats(table)[2]
+    assert {row["verdict"] for row in against_rivals(results)} == {"helps"}
+
+
+def test_one_seed_cannot_tell_however_large_the_gain():
+    table = verdicts(runs(np.random.default_rng(0), 1, {"real": 0, "subset": 30}), Verdict())
+    assert {(row["verdict"], row["low"]) for row in table} == {("can't tell", None)} and "one seed" in sentence(table)
+
+
+@pytest.mark.parametrize(
+    "images, gain, expected",
+    [(100, 5, (100, False)), (100, 50, (900, True)), (100, -1, (None, False)), (1000, 1, (None, False))],
+)
+def test_worth_is_read_off_the_curve_and_never_beyond_it(images, gain, expected):
+    assert worth_in_images({100: 20, 400: 30, 1000: 33}, images, gain) == expected
