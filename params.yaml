@@ -59,6 +59,7 @@ finetune:
 layouts:
   min_area: 0.002        # smaller boxes, as a fraction of the image, are not asked for
   per_image: 1           # synthetic images for each real one
+  enough: null           # fewer for each, once there are this many in all
   placing: {added: 0, rarity: 1.0, favour: {}}   # objects added to each layout
   rearrange: 0.0         # the share of boxes moved to new places
   real_backgrounds: 0.0  # the share of images that are inpainted into the real one
@@ -69,7 +70,7 @@ layouts:
 sampler: {name: ddim, steps: 4, guidance: 1.5, guided: 1.0, fast: false, as_released: true}
 audit: {by: [], action: ignore, seen: 0.3, sure: 0.8}   # by: [faster_rcnn] checks the synthetic labels
 mix: {share: null, real_finish: 0.0}   # the extra images' share of training; the last part that is real only
-paste: {size: [128, 96], per_image: 8, placing: {added: 3, rarity: 1.0, favour: {}}}
+paste: {size: [128, 96], per_image: 8, enough: null, placing: {added: 3, rarity: 1.0, favour: {}}}
 repeat: {threshold: 1.0}
 
 faster_rcnn:

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
+import torch
 import torchvision
 from safetensors import SafetensorError
 from safetensors.torch import load_file
@@ -32,7 +33,7 @@ class _ResNet(nn.Sequential):
         self.channels = [resnet.fc.in_features // 8 * 2**i for i in range(stages)]
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        maps = []
+        maps, images = [], images.contiguous(memory_format=torch.channels_last)
         for name, layer in self.named_children():
             images = layer(images)
             if name.startswith("layer"):

@@ -5,6 +5,7 @@ import re
 import textwrap
 import time
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from queue import SimpleQueue
 from typing import Any
 
@@ -36,13 +37,6 @@ def _may_pass(_task: Any, _run: Any, state: Any) -> bool:
     return not isinstance(state.result(raise_on_failure=False), BadInput)
 
 
-@task(
-    name="stage",
-    task_run_name="{stage.name}",
-    cache_policy=NO_CACHE,
-    persist_result=False,
-    retry_condition_fn=_may_pass,
-)
 def run_stage(stage: Planned, run: Run, gpus: list[str]) -> str:
     """Returns the stage's summary in a line."""
     logger = get_run_logger()
@@ -89,7 +83,16 @@ def _schedule(
 ) -> list[str]:
     """Submit each stage once it is ready and has its GPUs: a task that waited inside Prefect would hold a worker."""
     delays = [RETRY_SECONDS[min(at, len(RETRY_SECONDS) - 1)] for at in range(min(runtime.retries, 50))]
-    retrying = run_stage.with_options(retries=len(delays), retry_delay_seconds=delays or None)
+    retrying = task(
+        run_stage,
+        name="stage",
+        task_run_name="{stage.name}",
+        cache_policy=NO_CACHE,
+        persist_result=False,
+        retries=len(delays),
+        retry_delay_seconds=delays or None,
+        retry_condition_fn=_may_pass,
+    )
     waits, todo, done, failures = _waits(stages), sorted(stages, key=_urgency), dict[str, Any](), list[str]()
     running, finished = dict[str, tuple[Any, list[str], float]](), SimpleQueue[str]()
     while True:
@@ -119,6 +122,14 @@ def _schedule(
             future.wrapped_future.release()  # Or Dask would run the stage again if its worker died later.
 
 
+_BODY = ContextVar[Callable[[], None]]("body")
+
+
+def _experiment() -> None:
+    """Dask pickles the flow with each task, so this can hold no lock, as a closure or as a parameter."""
+    _BODY.get()()
+
+
 def run_flow(
     stages: Sequence[Planned],
     run: Run,
@@ -129,12 +140,12 @@ def run_flow(
 ) -> None:
     """A stage that fails holds back only those that need it. `stop` makes any that still run save and end."""
 
-    @flow(name="experiment", task_runner=_runner(runtime), persist_result=False)
-    def experiment() -> None:
+    def body() -> None:
         try:
             if failures := _schedule(stages, run, runtime, pool, after_ingest):
                 raise RunFailed("\n".join(failures))
         finally:
             stop()
 
-    experiment()
+    _BODY.set(body)
+    flow(_experiment, name="experiment", task_runner=_runner(runtime), persist_result=False)()

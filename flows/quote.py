@@ -57,6 +57,7 @@ def quote(workspace: Path, stale: Sequence[Planned], planned: int) -> dict[str, 
 def quote_lines(quoted: dict[str, Any]) -> list[str]:
     return [
         *(f"  {kind:<14}{duration(hours * 3600):>18}" for kind, hours in quoted["stage_hours"].items()),
-        f"About {quoted['hours']:.3g} hours ({duration(quoted['hours'] * 3600)}), {quoted['side_by_side']} stages at a time, "
-        f"and {quoted['disk_gb']:.3g} GB of disk ({quoted['free_gb']:.0f} GB free).",
+        f"About {quoted['hours']:.3g} hours ({duration(quoted['hours'] * 3600)}), "
+        f"{quoted['side_by_side']} stages at a time, and {quoted['disk_gb']:.3g} GB of disk "
+        f"({quoted['free_gb']:.0f} GB free).",
     ]

@@ -108,7 +108,7 @@ class Augmenter:
         requests = []
         for source in self._sources:
             regions = [box for box in resized(source, self._size).boxes if not box.is_target]
-            for copy in range(self._settings.per_image):
+            for copy in range(self._settings.copies(len(self._sources))):
                 names = (draw, source.id, copy)
                 rng = rng_for("layout", *names)
                 whole = bare_layout(source, f"synthetic/{source.id}/{copy}", self._size, seed_for("noise", *names))

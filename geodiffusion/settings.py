@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from detection.data.settings import Count, Fraction, NonNegative, Placing, Positive, Recipe, Settings, Size
+from detection.data.settings import Count, Extras, Fraction, NonNegative, Positive, Recipe, Settings, Size
 
 FOLD = 4
 """A model without a VAE folds squares of this many pixels a side into channels."""
@@ -105,12 +105,9 @@ class Restage(Settings):
     rain: Fraction = 0.0
 
 
-class Layouts(Settings):
+class Layouts(Extras):
     min_area: Fraction = 0.002
     """Boxes under this fraction of the image are left out of synthetic layouts."""
-    per_image: Count = 1
-    """Synthetic images for each real one."""
-    placing: Placing = Placing()
     rearrange: Fraction = 0.0
     """The share of a layout's boxes that give way to another of their class, elsewhere."""
     real_backgrounds: Fraction = 0.0

@@ -33,7 +33,7 @@ class _TwoTables(nn.Module):
 
 @contextmanager
 def tunable(generator: Generator, settings: Finetune) -> Iterator[None]:
-    """Within it, just the chosen weights need gradients. After it, the generator is a plain one with what they learned."""
+    """Within it, just the chosen weights need gradients. After it, the generator is a plain one again."""
     if settings.tune == "all" and not settings.freeze_tokens:
         yield
         return

@@ -167,7 +167,11 @@ class Estimator:
     def _training(self, job: Job, images: int) -> Cost:
         params = self._params
         speeds, recipe = self._detector(job.detector or "judge"), getattr(params, job.detector or "judge").train
-        extra = params.layouts.per_image if job.arm in GENERATED else params.paste.per_image * (job.arm == "paste")
+        extra = (
+            params.layouts.copies(images)
+            if job.arm in GENERATED
+            else params.paste.copies(images) * (job.arm == "paste")
+        )
         larger = 1 + extra * (params.rule == "paper")
         return Cost(speeds.start.seconds + speeds.step * larger * recipe.total_steps(images), speeds.start.bytes)
 
@@ -188,13 +192,13 @@ class Estimator:
                     speeds.start.seconds + speeds.step * params.finetune.total_steps(images), speeds.start.bytes
                 )
             case "sample":
-                return self._each(self._generator[0], images * params.layouts.per_image, params.runtime.processes)
+                return self._each(self._generator[0], images * params.layouts.copies(images), params.runtime.processes)
             case "paste":
-                pixels = images * params.paste.per_image * math.prod(params.paste.size)
+                pixels = images * params.paste.copies(images) * math.prod(params.paste.size)
                 return Cost(pixels * 3e-7, pixels * 2)
             case "audit":
                 return Cost(
-                    self._each(self._detector(str(job.detector)), images * (1 + params.layouts.per_image)).seconds
+                    self._each(self._detector(str(job.detector)), images * (1 + params.layouts.copies(images))).seconds
                 )
             case "train" | "judge":
                 return self._training(job, images)

@@ -9,7 +9,19 @@ from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.error import MarkedYAMLError
 
 from detection.data.errors import InputError
-from detection.data.settings import Augment, Blend, Count, Data, Fraction, Natural, Placing, Rule, Settings, Size
+from detection.data.settings import (
+    Augment,
+    Blend,
+    Count,
+    Data,
+    Extras,
+    Fraction,
+    Natural,
+    Placing,
+    Rule,
+    Settings,
+    Size,
+)
 from detection.settings import BoxSampling, DiffusionDetSettings, FasterRCNNSettings
 from geodiffusion.settings import Finetune, GeneratorSettings, Layouts, Sampler
 from tasks.runtime import Runtime
@@ -51,9 +63,8 @@ class Audit(Settings):
     """An object was not asked for if the auditor gives it this score where no box is."""
 
 
-class Paste(Settings):
+class Paste(Extras):
     size: Size
-    per_image: Count = 1
     placing: Placing = Placing(added=3)
 
 

@@ -114,3 +114,16 @@ class Jitter(Settings):
     """Each batch is seen at the detector's size times a factor from this range."""
     crop: Fraction = 0.0
     """The chance that an image is first cut to a random window, of 60 to 100% of each side."""
+
+
+class Extras(Settings):
+    """How many images an arm adds, and with which new objects."""
+
+    per_image: Count = 1
+    """For each real image."""
+    enough: Count | None = None
+    """A large budget gets fewer for each image: just what makes this many in all, and at least one."""
+    placing: Placing = Placing()
+
+    def copies(self, real_images: int) -> int:
+        return min(self.per_image, math.ceil(self.enough / real_images)) if self.enough else self.per_image

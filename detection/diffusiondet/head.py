@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from detection.diffusiondet.boxes import apply_deltas
-from detection.diffusiondet.pooling import Pooler
+from detection.pooling import Pooler
 from detection.settings import DiffusionDetSettings
 
 PRIOR = 0.01
@@ -91,9 +91,11 @@ class Head(nn.Module):
         half = self.settings.backbone.width // 2
         angles = times[:, None] * torch.exp(torch.arange(half, device=times.device) * -math.log(10_000) / (half - 1))
         time = self.time(torch.cat([angles.sin(), angles.cos()], 1))
-        pool, feature, all_logits, all_boxes = Pooler(maps, self.settings), None, [], []
+        pool = Pooler(maps, self.settings.pool, self.settings.pool_samples, self.settings.level_size)
+        images = torch.arange(len(xyxy), device=xyxy.device).repeat_interleave(xyxy.shape[1])
+        feature, all_logits, all_boxes = None, [], []
         for stage in self.stages:
-            rois = pool(xyxy)
+            rois = pool(xyxy.flatten(0, 1), images)
             if feature is None:
                 feature = rois.mean(1).unflatten(0, xyxy.shape[:2])
             feature, logits, deltas = stage(feature, rois, time)

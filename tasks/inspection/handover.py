@@ -40,18 +40,19 @@ def _origin(artifact: Artifact) -> dict[str, Any]:
 def _card(
     artifacts: Sequence[Artifact], written: Mapping[str, Sequence[Record]], format: str, dropped: Mapping[str, int]
 ) -> str:
-    rows = [
-        f"| {split} | {len(records)} | {sum(r.source_layout is not None for r in records)} | {sum(len(r.boxes) for r in records)} |"
-        for split, records in written.items()
-    ]
+    rows = []
+    for split, records in written.items():
+        synthetic, boxes = sum(r.source_layout is not None for r in records), sum(len(r.boxes) for r in records)
+        rows.append(f"| {split} | {len(records)} | {synthetic} | {boxes} |")
     leaks = sum(record.duplicate_of is not None for records in written.values() for record in records)
     lines = [
         "# Dataset card\n",
         f"Written in {format.upper()} form by geodiffusion {version('geodiffusion')}.\n",
         "| Split | Images | Synthetic | Boxes |\n|---|---|---|---|",
         *rows,
-        "\n`images.csv` says which images are synthetic, with each one's source, prompt and seed. A synthetic image's labels are",
-        "the boxes that were asked for or pasted: no person has checked them. The source data's licence and credit still apply.\n",
+        "\n`images.csv` says which images are synthetic, with each one's source, prompt and seed.",
+        "A synthetic image's labels are the boxes that were asked for or pasted: no person has checked them.",
+        "The source data's licence and credit still apply.\n",
         *(
             [f"{leaks} held-out images repeat a training image: see `duplicate_of`. Leave them out of scores.\n"]
             if leaks

@@ -10,15 +10,12 @@ PER_SHARD = 256
 
 def run(work: Work) -> Summary:
     real, settings = work.real(), work.params.paste
-    paster, sources = (
-        Paster(real, settings.size, settings.placing, work.job.draw or 0),
-        max(PER_SHARD // settings.per_image, 1),
-    )
-    progress = Progress("images", len(real))
+    paster, copies = Paster(real, settings.size, settings.placing, work.job.draw or 0), settings.copies(len(real))
+    progress, sources = Progress("images", len(real)), max(PER_SHARD // copies, 1)
     for shard, start in enumerate(range(0, len(real), sources)):
         if not (path := shard_path(work.out, "train", shard)).exists():
             indices = range(len(real))[start : start + sources]
-            rows = (row for index in indices for row in paster.copies(index, settings.per_image))
+            rows = (row for index in indices for row in paster.copies(index, copies))
             write_shard(path, Header(real.header.categories, "pasted"), rows)
-        progress(start + sources)
-    return {"images": len(real) * settings.per_image}
+        progress(min(start + sources, len(real)))
+    return {"images": len(real) * copies}

@@ -27,9 +27,9 @@ def paired_gain(differences: np.ndarray, resampled: np.ndarray, groups: int, alp
     """`differences` [draws, seeds] are an arm's scores less their pairs'. `resampled` [B] is their mean on each
     bootstrap sample of the held-out set's `groups`.
 
-    With several draws, the draws' means are the independent repeats; with one, its seeds are. The two variances
-    add, and Welch's rule gives the degrees of freedom. Both hold the part that depends on run and image together,
-    so the interval errs on the wide side.
+    With several draws, the draws' means are the independent repeats; with one, its seeds are. Each of the two
+    errors gets its own Student's t before they add in quadrature (Banerjee's rule). Welch's pooled rule is wrong
+    one time in ten with two seeds, which often agree by chance.
     """
     repeats = differences.mean(1) if len(differences) > 1 else differences[0]
     gain = float(repeats.mean())
@@ -39,8 +39,9 @@ def paired_gain(differences: np.ndarray, resampled: np.ndarray, groups: int, alp
     held_out = np.nanvar(resampled, ddof=1) * groups / (groups - 1)
     if not training + held_out:
         return Gain(gain, gain, gain, 0.0) if gain == 0 else Gain(gain)
-    # Few repeats often agree by chance, and Welch's rule would then trust the held-out set's many degrees.
-    welch = (training + held_out) ** 2 / (training**2 / (len(repeats) - 1) + held_out**2 / (groups - 1))
-    freedom, error = min(welch, 4 * (len(repeats) - 1)), float(np.sqrt(training + held_out))
-    reach = float(stdtrit(freedom, 1 - alpha / 2)) * error
-    return Gain(gain, gain - reach, gain + reach, reach + float(stdtrit(freedom, POWER)) * error)
+
+    def reach(level: float) -> float:
+        return float(np.sqrt(stdtrit([len(repeats) - 1, groups - 1], level) ** 2 @ [training, held_out]))
+
+    half = reach(1 - alpha / 2)
+    return Gain(gain, gain - half, gain + half, half + reach(POWER))

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from samples import NAMES, smoke
+from torchvision.ops import MultiScaleRoIAlign
 
 from detection.checkpoint import load_detector, new_detector
 from detection.data.errors import InputError
@@ -36,9 +37,9 @@ def test_it_learns_and_its_saved_copy_agrees(kind, squares, tmp_path):
         return Scorer(val.records, model.detect(val.records, pixels), val.header.things).scores()
 
     assert score(model)["AP50"] < 20
-    recipe = Recipe(steps=200, batch=4, lr=2e-3, warmup=20, clip=1.0)
+    recipe = Recipe(steps=300, batch=4, lr=2e-3, warmup=20, clip=1.0)
     mix = Mix(Shards(squares, "train"), None, size=model.size, batch=4, rule="equal", augment=Augment(), seed=0)
-    train(model, mix, recipe, steps=200, seed=0, checkpoints=tmp_path / "checkpoints", runtime=Runtime(device="cpu"))
+    train(model, mix, recipe, steps=300, seed=0, checkpoints=tmp_path / "checkpoints", runtime=Runtime(device="cpu"))
     assert score(model)["AP50"] > 75
     model.save(tmp_path)
     assert score(load_detector(tmp_path)) == score(model)
@@ -121,3 +122,14 @@ def test_swin_gives_timms_features_and_takes_any_size():
         assert model.train()(
             [Example(Record("a", 64, 48, (Box(0, (4, 4, 30, 30)),)), np.zeros(shape, np.uint8))]
         ).isfinite()
+
+
+@pytest.mark.parametrize("counts", [(40, 7), (0, 5), (0, 0)])
+def test_faster_rcnns_pooling_has_torchvisions_values(counts):
+    pool = detector("faster_rcnn").model.roi_heads.box_roi_pool
+    maps = {str(level): torch.randn(2, 3, 12 >> level, 16 >> level) for level in range(2)}
+    boxes = [
+        torch.cat([corner := torch.rand(count, 2) * 40, corner + torch.rand(count, 2) ** 2 * 50], 1) for count in counts
+    ]
+    theirs = MultiScaleRoIAlign.forward(pool, maps, boxes, [(48, 64)] * 2)
+    torch.testing.assert_close(pool(maps, boxes, [(48, 64)] * 2), theirs, atol=1e-4, rtol=0)

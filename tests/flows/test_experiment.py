@@ -197,7 +197,7 @@ def test_plain_dvc_makes_the_same_artifacts(workspace):
 
 def test_a_torn_lock_file_is_set_aside_and_nothing_is_computed_again(workspace):
     change(workspace, "arms=[real]")
-    (workspace / "dvc.lock").write_text((workspace / "dvc.lock").read_text()[:90] + " [")
+    (workspace / "dvc.lock").write_text((workspace / "dvc.lock").read_text()[:200] + "\n  fin")
     (workspace / ".dvc/tmp/rwlock").write_text('{"read": ')
     assert "dvc.lock was torn" in command(workspace, "geodiffusion", "run", "split")
     assert "is cached - skipping run" in (workspace / ".geodiffusion/logs/split@50-0.log").read_text()
@@ -211,7 +211,8 @@ def test_a_missing_test_split_is_refused_before_any_work(workspace):
 def test_bad_input_fails_at_once_a_passing_fault_is_retried_and_the_others_finish(workspace):
     (workspace / "bad.safetensors").write_text("not weights")
     change(workspace, "arms=[real]", "faster_rcnn.backbone.weights=bad.safetensors", "diffusiondet.train.steps=2")
-    flaky = "  flaky:\n    cmd: test -e tried && touch artifacts/real/flaky || ! touch tried\n    outs: [artifacts/real/flaky]\n"
+    out = "artifacts/real/flaky"
+    flaky = f"  flaky:\n    cmd: test -e tried && touch {out} || ! touch tried\n    outs: [{out}]\n"
     (workspace / "dvc.yaml").write_text((workspace / "dvc.yaml").read_text().replace("stages:\n", f"stages:\n{flaky}"))
     log = workspace / ".geodiffusion/logs/train@faster_rcnn-real-50-0-0.log"
     log.unlink()

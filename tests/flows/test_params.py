@@ -92,5 +92,6 @@ def test_init_leaves_other_folders_alone(workspace, capsys):
 
 def test_the_libraries_import_without_the_orchestrators():
     modules = "geodiffusion.checkpoint, detection.checkpoint, detection.data.formats.detect"
-    check = f"import sys, {modules}; sys.exit(bool({{'prefect', 'dvc', 'nuimages', 'nuscenes', 'mmdet'}} & set(sys.modules)))"
+    heavy = {"prefect", "dvc", "nuimages", "nuscenes", "mmdet"}
+    check = f"import sys, {modules}; sys.exit(bool({heavy} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

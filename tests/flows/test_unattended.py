@@ -45,7 +45,7 @@ def test_scheduled_ticks_run_what_is_stale_and_never_overlap(tmp_path):
     with sqlite3.connect(folder / ".geodiffusion/prefect/prefect.db") as database:
         ticks = sorted(
             database.execute(
-                "select start_time, end_time from flow_run where deployment_id not null and start_time not null"
+                "select start_time, end_time from flow_run where deployment_id not null and start_time < end_time"
             )
         )
     assert len(ticks) >= 2 and all(earlier[1] <= later[0] for earlier, later in zip(ticks, ticks[1:], strict=False))

@@ -15,7 +15,8 @@ from tasks.execute import execute
 from tasks.params import load_params
 from tasks.stamp import write_stamps
 
-SMALL = "{size: [64, 40], backbone: {name: resnet18, weights: timm/resnet18.a1_in1k, stages: 2, width: 16}, proposals: 16, train: {epochs: 1, batch: 3}}"
+BACKBONE = "{name: resnet18, weights: timm/resnet18.a1_in1k, stages: 2, width: 16}"
+SMALL = f"{{size: [64, 40], backbone: {BACKBONE}, proposals: 16, train: {{epochs: 1, batch: 3}}}}"
 SCALED_DOWN = [
     *(f"{section}={SMALL}" for section in ("faster_rcnn", "diffusiondet")),
     f"judge={SMALL.replace('batch: 3', 'batch: 12')}",

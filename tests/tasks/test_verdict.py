@@ -9,7 +9,7 @@ from tasks.verdict.worth import worth_in_images
 
 
 def simulated(rng, effect, draws, seeds, seed_noise, draw_noise, log_noise, logs=20):
-    """A run's gain is its mean over logs. Some of each log's deviation is shared by all runs, and some is the run's own."""
+    """A run's gain is its mean over logs. Part of a log's deviation is shared by all runs, and part is not."""
     by_log = effect + log_noise * (rng.normal(size=logs) + rng.normal(size=(draws, seeds, logs)) / 2)
     by_log += seed_noise * rng.normal(size=(draws, seeds, 1)) + draw_noise * rng.normal(size=(draws, 1, 1))
     resampled = rng.multinomial(logs, [1 / logs] * logs, 100) @ by_log.mean((0, 1)) / logs

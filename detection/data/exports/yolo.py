@@ -31,4 +31,5 @@ def write_labels(out: Path, splits: Mapping[str, Sequence[Record]], categories: 
     names = [DoubleQuotedScalarString(category.name) for category in categories]  # Unquoted, `no` may read as false.
     yaml = YAML()
     yaml.width = 2**16
+    yaml.indent(sequence=4, offset=2)
     yaml.dump({**{split: f"images/{split}" for split in splits}, "nc": len(names), "names": names}, out / "data.yaml")

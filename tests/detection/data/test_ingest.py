@@ -64,7 +64,7 @@ def test_boxes_are_clipped_or_dropped_and_counted(tmp_path):
     write_coco(tmp_path / "in", "train", [(replace(ROWS["train"][0][0], boxes=boxes), ROWS["train"][0][1])])
     summary = run(tmp_path)
     assert [box.xyxy for box in Shards(tmp_path / "out", "train").records[0].boxes] == [(0, 5, 30, 25)]
-    assert summary["dropped"] == {"boxes with no area inside the image": 2}
+    assert summary["dropped"] == {"boxes with no area inside the image": 2, "image files that no split lists": 2}
     assert summary["notes"] == {"boxes clipped to the image": 1}
 
 

@@ -11,7 +11,7 @@ from detection.data.shards import Header, Shards, shard_path, write_shard
 def test_every_field_survives(tmp_path):
     box = Box(1, (1.25, 2, 3, 4.5), 2.5, crowd=True, ignore=True, corners_3d=tuple(map(float, range(16))))
     record = Record(
-        "画像", 8, 6, (box,), "7", "a.jpg", "back", "rain", "night", "log", (0,), (1,), "p", 2**63 - 1, "s", "g"
+        "画像", 8, 6, (box,), "7", "a.jpg", "back", "rain", "night", "log", (0,), (1,), "d", "p", 2**63 - 1, "s", "g"
     )
     header = Header((Category("sky", "3", "stuff"), Category("yak", "9", "thing", "rare")), "coco")
     write_shard(shard_path(tmp_path, "val", 0), header, [(record, b"pixels")])

@@ -13,8 +13,8 @@ from detection.diffusiondet.head import Head
 from detection.diffusiondet.loss import federated_classes, set_loss
 from detection.diffusiondet.matcher import match
 from detection.diffusiondet.model import DiffusionDet
-from detection.diffusiondet.pooling import Pooler
 from detection.diffusiondet.schedule import ALPHA_BAR, ddim_weights, sampling_times
+from detection.pooling import Pooler
 from detection.settings import BoxSampling, DiffusionDetSettings
 
 PUBLISHED = DiffusionDetSettings(train=Recipe(steps=1, batch=1, lr=1.0))
@@ -59,10 +59,9 @@ def test_only_the_class_bias_gets_the_prior(classes):
 @given(st.integers(0, 1000), st.integers(1, 2))
 def test_pooling_equals_torchvision(seed, samples):
     torch.manual_seed(seed)
-    settings = PUBLISHED.model_copy(update={"pool": 3, "pool_samples": samples, "level_size": 64})
     maps, xyxy = [torch.randn(2, 5, 64 // stride, 96 // stride) for stride in (4, 8, 16)], boxes(2, 6, largest=120)
     xyxy[0, 0, 2:] = xyxy[0, 0, :2]
-    pooled = Pooler(maps, settings)(xyxy)
+    pooled = Pooler(maps, 3, samples, 64)(xyxy.flatten(0, 1), torch.arange(12) // 6)
     for index, box in enumerate(xyxy.flatten(0, 1)):
         side = (box[2:] - box[:2]).prod().sqrt()
         level = int(side >= 32) + int(side >= 64)
