@@ -1,9 +1,11 @@
 """Undo what a crash or a change of settings can leave in a workspace. Call these only with the workspace locked."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
+import psutil
 from dvc.dvcfile import Lockfile
 from dvc.exceptions import DvcException
 from dvc.utils.strictyaml import load
@@ -33,8 +35,21 @@ def mend_dvc_files(workspace: Path) -> bool:
     return mended
 
 
+def _may_hold(pid: int, since: float) -> bool:
+    try:
+        process = psutil.Process(pid)
+        return process.status() != psutil.STATUS_ZOMBIE and process.create_time() < since + 2
+    except psutil.Error:
+        return False
+
+
 def tidy(workspace: Path, params: Params) -> None:
-    """An audit that is turned off would still count as an input of training. DVC's cache keeps it."""
+    # DVC knows who uses a path by process id, and after a restart another process may have that id.
+    if (in_use := workspace / ".dvc/tmp/rwlock").exists():
+        holders = {int(pid) for pid in re.findall(rb'"pid": (\d+)', in_use.read_bytes())}
+        if holders and not any(_may_hold(pid, in_use.stat().st_mtime) for pid in holders):
+            in_use.unlink()
+    # An audit that is turned off would still count as an input of training. DVC's cache keeps it.
     for folder in () if params.audit.by else (workspace / ARTIFACTS).glob("*/data/*/audit"):
         shutil.rmtree(folder)
     for old in (workspace / STATE / "alive").glob("*"):

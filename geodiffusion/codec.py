@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pixel_shuffle, pixel_unshuffle
 
 from geodiffusion.pretrained import load_part
-from geodiffusion.settings import FOLD
+from geodiffusion.shapes import FOLD
 
 
 class Codec(nn.Module):

@@ -17,11 +17,12 @@ from detection.data.photos import BrokenImage, read_photo
 from detection.data.record import Box, Record
 from detection.data.seeds import rng_for, seed_for
 from geodiffusion.checkpoint import load_generator
+from geodiffusion.defaults import sampler_for
 from geodiffusion.inpainting import Background, background
 from geodiffusion.layouts import Request
 from geodiffusion.model import Generator
 from geodiffusion.prompt import CORNER_ORDER, TIMES, VIEWS, WEATHERS, class_words
-from geodiffusion.sampler import generate, sampler_for
+from geodiffusion.sampler import generate
 from geodiffusion.settings import Sampler
 
 CHOICES = {"camera": VIEWS, "weather": WEATHERS, "timeofday": TIMES}
@@ -139,7 +140,7 @@ class Painter:
         return len(self._work)
 
     def drawings(self, sampler: Sampler | None = None, batch: int = 4) -> Iterator[Drawing]:
-        self.generator.to("cuda" if torch.cuda.is_available() else "cpu")
+        self.generator.placed_on("cuda" if torch.cuda.is_available() else "cpu")
         for start in range(0, len(self), batch):
             work = self._work[start : start + batch]
             backgrounds = [_background(path, request) if path else None for request, _, path in work]

@@ -1,8 +1,10 @@
 """The generator: a text encoder that knows location tokens, a U-Net, and the loss that tunes them."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from diffusers import DDPMScheduler
@@ -13,7 +15,9 @@ from geodiffusion.canvas import Canvas
 from geodiffusion.codec import Codec
 from geodiffusion.location import Grid
 from geodiffusion.prompt import Prompter, Style
-from geodiffusion.settings import GeneratorSettings, Sampler
+
+if TYPE_CHECKING:  # So that this runs on a GPU machine that has no pydantic.
+    from geodiffusion.settings import GeneratorSettings, Sampler
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ class Condition:
     canvas: Tensor | None
     """[B, C, h, w]."""
 
-    def __getitem__(self, rows: slice) -> "Condition":
+    def __getitem__(self, rows: slice) -> Condition:
         return Condition(self.text[rows], None if self.canvas is None else self.canvas[rows])
 
 
@@ -79,6 +83,10 @@ class Generator(nn.Module):
             raise ValueError("a prompt is too long for the text encoder: pass layouts through Prompter.fit")
         text = self.text_encoder(torch.tensor(ids, device=self.unet.device))[0]
         return Condition(text, None if self.canvas is None else self.canvas(layouts, *self.latent_shape[1:]))
+
+    def placed_on(self, device: torch.device | str) -> Generator:
+        """Convolutions are faster with channels last."""
+        return self.to(device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def checkpoint_gradients(self) -> None:
         """Recompute activations in the backward pass: slower, in much less memory."""

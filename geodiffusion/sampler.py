@@ -1,8 +1,10 @@
 """Layouts to images, with classifier-free guidance."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -15,19 +17,9 @@ from detection.data.record import Record
 from geodiffusion.inpainting import Background
 from geodiffusion.model import Generator
 from geodiffusion.prompt import emptied
-from geodiffusion.settings import FAST, Sampler
 
-
-def sampler_for(generator: Generator, asked: Sampler | None = None) -> Sampler:
-    """The settings that sampling really uses, which are the ones to record."""
-    if generator.released_sampler and (asked is None or asked.as_released):
-        asked = generator.released_sampler.model_copy(update={"fast": bool(asked and asked.fast)})
-    if asked is None:
-        from_scratch = generator.codec.vae is None
-        asked = (
-            Sampler(name="ddim", steps=4, guidance=1.5) if from_scratch else Sampler(name="dpm", steps=50, guidance=4.0)
-        )
-    return asked.model_copy(update=FAST) if asked.fast else asked
+if TYPE_CHECKING:  # So that this runs on a GPU machine that has no pydantic.
+    from geodiffusion.settings import Sampler
 
 
 def _scheduler(generator: Generator, sampler: Sampler) -> Any:
@@ -70,14 +62,18 @@ def _pinning(
 def generate(
     generator: Generator,
     layouts: Sequence[Record],
-    sampler: Sampler | None = None,
+    sampler: Sampler,
     backgrounds: Sequence[Background | None] | None = None,
 ) -> list[np.ndarray]:
     """Images [H, W, 3], uint8, for layouts that carry their prompts and seeds.
 
     One that has a background is inpainted, and has that background's size.
     """
-    device, sampler, count = generator.eval().unet.device, sampler_for(generator, sampler), len(layouts)
+    device, sampler, count = (
+        generator.eval().unet.device,
+        sampler.effective() if sampler.fast else sampler,
+        len(layouts),
+    )
     scheduler, backgrounds = _scheduler(generator, sampler), backgrounds or [None] * count
     scheduler.set_timesteps(sampler.steps, device=device)
     guided_steps = math.ceil(sampler.guided * len(scheduler.timesteps)) if sampler.guidance > 1 else 0

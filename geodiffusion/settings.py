@@ -5,10 +5,9 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from detection.data.settings import Count, Extras, Fraction, NonNegative, Positive, Recipe, Settings, Size
+from geodiffusion.shapes import FOLD, NORM_GROUPS
 
-FOLD = 4
-"""A model without a VAE folds squares of this many pixels a side into channels."""
-NORM_GROUPS = 8
+FAST = {"name": "dpm", "steps": 20, "guided": 0.5}
 
 
 class Scratch(Settings):
@@ -94,8 +93,8 @@ class Sampler(Settings):
     as_released: bool = True
     """Sample a released checkpoint with its own sampler, steps and guidance."""
 
-
-FAST = {"name": "dpm", "steps": 20, "guided": 0.5}
+    def effective(self) -> "Sampler":
+        return self.model_copy(update=FAST) if self.fast else self
 
 
 class Restage(Settings):

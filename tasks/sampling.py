@@ -11,10 +11,11 @@ from PIL import Image
 
 from detection.data.images import decode, encode_png
 from detection.data.shards import Header, Shards, shard_path, write_shard
+from geodiffusion.defaults import sampler_for
 from geodiffusion.inpainting import Background, background
 from geodiffusion.layouts import Request
 from geodiffusion.model import Generator
-from geodiffusion.sampler import generate, sampler_for
+from geodiffusion.sampler import generate
 from geodiffusion.settings import Sampler
 from tasks.device import autocast, device_for
 from tasks.progress import PREFIX, Progress
@@ -27,7 +28,7 @@ class Sampling:
     """A generator on its device. The batch halves when memory runs out, which changes no image's noise."""
 
     def __init__(self, generator: Generator, sampler: Sampler | None, runtime: Runtime, real: Shards) -> None:
-        self.generator, self.sampler = generator.to(device_for(runtime)), sampler_for(generator, sampler)
+        self.generator, self.sampler = generator.placed_on(device_for(runtime)), sampler_for(generator, sampler)
         self._runtime, self._batch, self._real = runtime, runtime.device_batch, real
         self._rows = {record.id: row for row, record in enumerate(real.records)}
 

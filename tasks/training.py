@@ -78,13 +78,17 @@ class _State:
     def restore(self, tensors: dict[str, Tensor]) -> None:
         parts: dict[str, dict[str, Tensor]] = {}
         for key, value in tensors.items():
-            parts.setdefault(key.split("/")[0], {})[key.split("/", 1)[1]] = value.clone()
+            parts.setdefault(key.split("/")[0], {})[key.split("/", 1)[1]] = value
         self.model.load_state_dict(parts["model"], strict=False)
         for name, value in self.average.items():
             value.copy_(parts["average"][name])
         if "scaler" in parts:
             self.scaler.load_state_dict({key: value.item() for key, value in parts["scaler"].items()})
-        moments = {int(part.split(".")[1]): state for part, state in parts.items() if part.startswith("optimizer.")}
+        moments = {
+            int(part.split(".")[1]): {key: value.clone() for key, value in state.items()}  # The file will be deleted.
+            for part, state in parts.items()
+            if part.startswith("optimizer.")
+        }
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
         self.losses = parts["run"]["losses"].tolist()
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from PIL import Image
 
 from detection.data.record import Box, Record
 
@@ -27,17 +28,15 @@ def mapped(box: Box, sx: float, sy: float, dx: float = 0.0, dy: float = 0.0) -> 
         # A mirror swaps the object's own left and right.
         corners = tuple(points[np.arange(8) ^ int(sx < 0)].ravel().tolist())
     area = box.annotated_area
-    return replace(
-        box,
-        xyxy=(left, y1 * sy + dy, right, y2 * sy + dy),
-        corners_3d=corners,
-        annotated_area=None if area is None else area * abs(sx) * sy,
-    )
+    area = None if area is None else area * abs(sx) * sy
+    return Box(box.label, (left, y1 * sy + dy, right, y2 * sy + dy), area, box.crowd, box.ignore, corners)
 
 
 def clipped(box: Box, width: float, height: float) -> Box:
     """The part of `box` in the frame; its area is 0 if there is none."""
     x1, y1, x2, y2 = box.xyxy
+    if 0 <= x1 <= x2 <= width and 0 <= y1 <= y2 <= height:
+        return box
     x1, x2 = (float(min(max(x, 0), width)) for x in (x1, x2))
     y1, y2 = (float(min(max(y, 0), height)) for y in (y1, y2))
     return replace(box, xyxy=(x1, y1, x2, y2))
@@ -93,10 +92,10 @@ class Move:
 
     def pixels(self, image: np.ndarray) -> np.ndarray:
         """[H, W, 3] in and out. What the shift uncovers takes the image's mean colour."""
-        source = image[:, ::-1] if self.flip else image
+        source = np.asarray(Image.fromarray(image).transpose(Image.Transpose.FLIP_LEFT_RIGHT)) if self.flip else image
         height, width = image.shape[:2]
-        out = np.empty_like(image)
-        out[:] = image[::4, ::4].mean(axis=(0, 1))
+        out = np.empty(image.shape, image.dtype)
+        out.reshape(height, -1)[:] = np.tile(image[::8, ::8].reshape(-1, 3).mean(0).astype(np.uint8), width)
         (to_x, from_x), (to_y, from_y) = _overlap(self.dx, width), _overlap(self.dy, height)
         out[to_y, to_x] = source[from_y, from_x]
         return out

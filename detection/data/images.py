@@ -1,6 +1,7 @@
 """Encoded images to pixels and back."""
 
 import io
+import math
 
 import numpy as np
 from PIL import Image
@@ -19,7 +20,8 @@ def decode(data: bytes, size: tuple[int, int], draft: bool = True) -> np.ndarray
     """RGB pixels [H, W, 3], uint8, stretched to `size` = (width, height)."""
     image = Image.open(io.BytesIO(data))
     if draft:
-        image.draft("RGB", size)  # A JPEG decodes at the smallest scale that still covers `size`.
+        # A JPEG decodes at the smallest scale that all but covers `size`: half of 1600×900 will do for 800×456.
+        image.draft("RGB", (math.ceil(size[0] * 0.98), math.ceil(size[1] * 0.98)))
     return np.array(to_rgb(image).resize(size, Image.Resampling.BILINEAR))
 
 

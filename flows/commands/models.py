@@ -47,9 +47,9 @@ def _layouts(path: Path) -> Any:
 def generate(args: Namespace) -> None:
     layouts = _layouts(args.layouts)
     with new_folder(args.out) as out:
+        from geodiffusion.defaults import sampler_for
         from geodiffusion.drawing import BadLayout, Painter
         from geodiffusion.layouts import CUT_BOXES, CUT_LAYOUTS
-        from geodiffusion.sampler import sampler_for
 
         try:
             painter = Painter(args.checkpoint, layouts, args.seed, args.layouts.parent)

@@ -11,6 +11,7 @@ from detection.data.overlay import overlay, side_by_side
 from detection.data.seeds import rng_for, seed_for
 from detection.data.shards import Shards
 from geodiffusion.checkpoint import load_generator, new_generator, save_generator
+from geodiffusion.defaults import sampler_for
 from geodiffusion.finetuning import Lessons, parameter_groups
 from geodiffusion.latents import Latents
 from geodiffusion.layouts import CUT_BOXES, CUT_LAYOUTS, Request
@@ -27,11 +28,14 @@ from tasks.work import Summary, Work
 PREVIEWS = 3
 
 
-def _preview(work: Work, generator: Generator, real: Shards) -> None:
+def _preview(work: Work, generator: Generator, real: Shards, steps: int) -> None:
+    """A trial of a few training steps gets as few sampling steps."""
+    sampler = sampler_for(generator)
+    sampler = sampler.model_copy(update={"steps": min(sampler.steps, steps)})
     layouts = [
         fidelity_layout(each, generator.prompter, generator.settings.size)[0] for each in real.records[:PREVIEWS]
     ]
-    images = Sampling(generator, None, work.params.runtime, real).images(list(map(Request, layouts)))
+    images = Sampling(generator, sampler, work.params.runtime, real).images(list(map(Request, layouts)))
     pictures = [
         overlay(Image.fromarray(pixels), [(box, generator.class_names[box.label]) for box in layout.boxes])
         for pixels, layout in zip(images, layouts, strict=True)
@@ -75,7 +79,7 @@ def run(work: Work) -> Summary:
         )
     save_generator(generator, work.out)
     write_losses(work.out / "loss.csv", losses)
-    _preview(work, generator, real)
+    _preview(work, generator, real, steps)
     cut = [len(r.targets) - len(generator.prompter.fit(r, rng_for("count", r.id)).boxes) for r in real.records]
     return {
         "images": len(real),

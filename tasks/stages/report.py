@@ -25,12 +25,18 @@ GAIN = ["gain", "low", "high", "verdict", "confidence", "detectable", "split", "
 WORTH = ["headline", "worth_images", "at_least", "generator_hours"]
 
 
-def _metrics(means: list[dict[str, Any]], gains: list[dict[str, Any]]) -> dict[str, Any]:
+def _metrics(
+    means: list[dict[str, Any]], gains: list[dict[str, Any]], fidelity: list[dict[str, Any]]
+) -> dict[str, Any]:
     metrics: dict[str, Any] = {}
     for rows, names in ((means, ("mAP", "AP50")), (gains, ("gain",))):
         for row in rows:
             cell = metrics.setdefault(row["detector"], {}).setdefault(row["arm"], {}).setdefault(row["budget"], {})
             cell |= {name: round(row[name], 2) for name in names}
+    for row in fidelity:
+        scores = {"mAP": row["generated_mAP"]} | {each["metric"]: each["value"] for each in row["distances"]}
+        known = {name: round(value, 2) for name, value in scores.items() if value is not None}
+        metrics.setdefault("fidelity", {}).setdefault(row["arm"], {})[f"{row['budget']}-{row['draw']}"] = known
     return metrics
 
 
@@ -60,7 +66,7 @@ def run(work: Work) -> Summary:
     for name, (columns, rows) in tables.items():
         write_csv(work.out / f"{name}.csv", columns, rows)
     write_json(work.out / "curves.vega.json", dvc_template())
-    write_json(work.out / "metrics.json", _metrics(means, gains))
+    write_json(work.out / "metrics.json", _metrics(means, gains, fidelity))
     for folder in folders:
         for name in ("losses", "previews"):
             shutil.copytree(folder / name, work.out / name, dirs_exist_ok=True, copy_function=shutil.copyfile)

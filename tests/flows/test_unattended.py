@@ -54,7 +54,9 @@ def test_scheduled_ticks_run_what_is_stale_and_never_overlap(tmp_path):
 def test_a_dask_worker_that_is_killed_mid_stage_loses_nothing(tmp_path):
     import psutil
 
-    folder = small_workspace(tmp_path, *LEAST, "faster_rcnn.train.steps=150", "runtime.checkpoint_seconds=0.3")
+    folder = small_workspace(
+        tmp_path, *LEAST, "faster_rcnn.train.steps=150", "runtime={checkpoint_seconds: 0.3, threads: 1}"
+    )
     about, local = (
         tmp_path / "scheduler.json",
         ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"),

@@ -1,0 +1,33 @@
+"""Timing and memory, and the form of a result."""
+
+import json
+import resource
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    began, result = time.perf_counter(), work()
+    return time.perf_counter() - began, result
+
+
+def peak_gb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+
+
+def measured(words: Sequence[str | Path], folder: Path | None = None) -> tuple[float, float]:
+    """A command's seconds, and its peak memory in GB."""
+    # A child's peak starts from its parent's size, so a small process stands between.
+    between = "import resource as r, subprocess as s, sys; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL)"
+    script = f"{between}; print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+    seconds, peak = timed(lambda: subprocess.check_output([sys.executable, "-S", "-c", script, *words], cwd=folder))
+    return seconds, int(peak) * 1024 / 1e9
+
+
+def show(name: str, **figures: Any) -> None:
+    rounded = {key: float(f"{value:.4g}") if isinstance(value, float) else value for key, value in figures.items()}
+    print(f"{name}: {json.dumps(rounded, ensure_ascii=False)}", flush=True)

@@ -1,0 +1,45 @@
+"""What the command, Prefect and DVC cost: in the demo, in a run with nothing stale, and for `--help`."""
+
+import sqlite3
+import tempfile
+from datetime import datetime
+from pathlib import Path
+from statistics import median
+
+from benchmarks.measure import measured, show
+from detection.data.files import read_json
+from flows.environment import prepare_environment
+from flows.plan import make_plan
+from flows.workspace import create
+from tasks.params import load_params
+
+
+def _demo(folder: Path) -> None:
+    """Overhead is the time before the first stage and after the last, and each stage's time outside its own work."""
+    create(folder, "cpu", None)
+    seconds, _ = measured(["geodiffusion", "run"], folder)
+    with sqlite3.connect(folder / ".geodiffusion/prefect/prefect.db") as database:
+        spans = [
+            list(map(datetime.fromisoformat, row))
+            for row in database.execute("select start_time, end_time from task_run")
+        ]
+    work = sum(read_json(path)["seconds"] for path in (folder / "artifacts/records").iterdir())
+    outside = seconds - (max(end for _, end in spans) - min(start for start, _ in spans)).total_seconds()
+    around = (sum((end - start).total_seconds() for start, end in spans) - work) / load_params(folder).runtime.jobs
+    show("demo", seconds=seconds, overhead_share=(outside + around) / seconds)
+    print((folder / "artifacts/report/curves.csv").read_text(), (folder / "artifacts/report/fidelity.csv").read_text())
+
+
+def main() -> None:
+    prepare_environment()
+    show("--help", seconds=median(measured(["geodiffusion", "--help"])[0] for _ in range(9)))
+    with tempfile.TemporaryDirectory() as scratch:
+        _demo(Path(scratch, "demo"))
+        create(folder := Path(scratch, "many"), "smoke", None)
+        measured(["geodiffusion", "run", "--set", "budgets=[20,40,60,80,100]"], folder)
+        seconds = median(measured(["geodiffusion", "run"], folder)[0] for _ in range(3))
+        show("nothing stale", stages=len(make_plan(folder, "report")), seconds=seconds)
+
+
+if __name__ == "__main__":
+    main()

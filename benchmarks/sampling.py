@@ -1,0 +1,81 @@
+"""Fast samplers against the authors' way, in speed and in fidelity, on a small model trained on BCCD."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from diffusers import PNDMScheduler, StableDiffusionPipeline
+
+from benchmarks.measure import show, timed
+from benchmarks.stages import FINETUNE, TO_A_GENERATOR, run, workspace
+from detection.checkpoint import load_detector
+from detection.data.record import Record
+from detection.data.shards import Shards
+from detection.metrics import Scorer
+from geodiffusion.checkpoint import load_generator
+from geodiffusion.layouts import Request
+from geodiffusion.model import Generator
+from geodiffusion.probes import fidelity_layout
+from geodiffusion.prompt import emptied
+from geodiffusion.sampler import starting_noise
+from geodiffusion.settings import Sampler
+from tasks.jobs import Job
+from tasks.sampling import Sampling
+
+GUIDANCE = 1.5
+SAMPLERS = {
+    "fast: dpm 20, first half guided": Sampler(guidance=GUIDANCE, fast=True),
+    "dpm 20": Sampler(name="dpm", steps=20, guidance=GUIDANCE),
+    "dpm 20, no guidance": Sampler(name="dpm", steps=20, guidance=1.0),
+    "dpm 10": Sampler(name="dpm", steps=10, guidance=GUIDANCE),
+    "ddim 4": Sampler(name="ddim", steps=4, guidance=GUIDANCE),
+    "ddim 4, no guidance": Sampler(name="ddim", steps=4, guidance=1.0),
+}
+
+
+@torch.inference_mode()
+def _stock(generator: Generator, layout: Record) -> np.ndarray:
+    """One layout through the stock pipeline, with 100 PLMS steps. A hook gives it the canvas."""
+    scheduler = PNDMScheduler.from_config(generator.schedule_config, skip_prk_steps=True)
+    parts = (None, generator.text_encoder, generator.tokenizer, generator.unet, scheduler, None, None)
+    pipeline, noise = (
+        StableDiffusionPipeline(*parts, requires_safety_checker=False),
+        starting_noise(generator, [layout]),
+    )
+    pipeline.set_progress_bar_config(disable=True)
+    canvas, size = generator.condition([emptied(layout), layout]).canvas, [8 * side for side in noise.shape[2:]]
+    with generator.unet.conv_in.register_forward_hook(lambda _module, _input, features: features + canvas):
+        latents = pipeline(
+            layout.prompt, *size, 100, guidance_scale=GUIDANCE, latents=noise, output_type="latent"
+        ).images
+    return generator.codec.decode(latents)[0].numpy()
+
+
+def main(data: Path) -> None:
+    with workspace(
+        f"data.path={data / 'bccd'}", "generator.scratch.predicts=v_prediction", "finetune.steps=1400"
+    ) as params:
+        run(*TO_A_GENERATOR, Job("judge"))
+        generator, judge = load_generator(FINETUNE.output), load_detector(Job("judge").output)
+        real = Shards.scored(Job("ingest").output, "val")
+        pairs = [fidelity_layout(record, generator.prompter, params.generator.size) for record in real.records]
+        layouts, truth = [layout for layout, _ in pairs], [scored for _, scored in pairs]
+
+        def fidelity(images: Sequence[np.ndarray]) -> dict[str, float]:
+            scores = Scorer(truth, judge.detect(truth, images), real.header.things).scores()
+            return {key: scores[key] for key in ("mAP", "AP_small", "AP_medium")} | {
+                "platelets": scores["classes"]["Platelets"]["AP"]
+            }
+
+        baseline, images = timed(lambda: [_stock(generator, layout) for layout in layouts])
+        show("stock, plms 100", seconds=baseline, images=len(images), **fidelity(images))
+        for name, sampler in SAMPLERS.items():
+            ours = Sampling(generator, sampler, params.runtime, real).images(list(map(Request, layouts)))
+            seconds, images = timed(lambda: list(ours))  # noqa: B023
+            show(name, ratio=baseline / seconds, **fidelity(images))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve())

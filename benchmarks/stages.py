@@ -1,0 +1,42 @@
+"""Run the real stages in this process, in a workspace that lasts for one benchmark."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from detection.data.files import read_json
+from flows.edits import edited, parse_setting
+from flows.environment import prepare_environment
+from flows.workspace import PRESETS
+from tasks.execute import execute
+from tasks.jobs import Job
+from tasks.params import Params, load_params
+from tasks.stamp import write_stamps
+from tasks.work import Summary
+
+SPLIT = Job("split", budget=100, draw=0)
+FINETUNE = Job("finetune", None, "subset", 100, 0)
+TO_A_GENERATOR = (Job("ingest"), Job("encode"), SPLIT, FINETUNE)
+
+
+def change(*settings: str) -> Params:
+    text, params = edited(Path("params.yaml"), list(map(parse_setting, settings)))
+    Path("params.yaml").write_text(text)
+    return params
+
+
+@contextlib.contextmanager
+def workspace(*settings: str, preset: str = "cpu") -> Iterator[Params]:
+    prepare_environment()
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        Path("params.yaml").write_text((PRESETS / f"{preset}.yaml").read_text())
+        yield change(*settings)
+
+
+def run(*jobs: Job) -> Summary:
+    """The last job's summary."""
+    write_stamps(load_params(Path()), Path.cwd())
+    for job in jobs:
+        execute(job, Path.cwd())
+    return read_json(jobs[-1].output / "summary.json")
