@@ -66,7 +66,7 @@ def _box(row: Any, labels: Mapping[str, int]) -> Box:
 def _condition(layout: Mapping[str, Any], key: str, known: bool) -> str | None:
     if layout.get(key) is None:
         return None
-    value = str(layout[key]).strip().lower().removeprefix("cam_").replace("_", " ")
+    value = " ".join(str(layout[key]).lower().replace("cam_", "").replace("_", " ").split())
     if value not in CHOICES[key]:
         raise ValueError(f"{key} must be one of {', '.join(CHOICES[key])}, not {layout[key]!r}")
     if not known:
@@ -95,7 +95,7 @@ def _request(generator: Generator, layout: Any, index: int, seed: int) -> tuple[
     if type(own_seed) is not int or not 0 <= own_seed < 2**63:
         raise ValueError("seed must be a whole number, 0 or more")
     view, weather, time = (
-        _condition(layout, key, style.views if key == "camera" else style.weather) for key in CHOICES
+        _condition(layout, key, key == "camera" or style.weather) for key in CHOICES
     )
     ordered = tuple(boxes[at] for at in sorted(range(len(boxes)), key=lambda at: at not in chosen))
     whole = Record(f"{index:05d}", 1, 1, ordered, view=view, weather=weather, time=time, seed=own_seed)
@@ -135,6 +135,10 @@ class Painter:
             except (ValueError, TypeError, BrokenImage) as error:
                 raise BadLayout(f"layout {index + 1}: {error}") from None
             self._work.append((request, left_out, path))
+
+        cameras = sum(bool(layout.get("camera")) for layout in layouts)
+        self.unused_cameras = 0 if self.generator.prompter.style.views else cameras
+        """Layouts that name a camera to a generator that learned none. They are drawn without it."""
 
     def __len__(self) -> int:
         return len(self._work)

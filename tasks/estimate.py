@@ -172,7 +172,8 @@ class Estimator:
             if job.arm in GENERATED
             else params.paste.copies(images) * (job.arm == "paste")
         )
-        larger = 1 + extra * (params.rule == "paper")
+        share = (params.mix.share or extra / (1 + extra)) if extra and params.rule == "paper" else 0
+        larger = 1 / (1 - share)
         return Cost(speeds.start.seconds + speeds.step * larger * recipe.total_steps(images), speeds.start.bytes)
 
     def _each(self, speeds: Speeds, images: float, share: int = 1) -> Cost:

@@ -67,7 +67,7 @@ class Mix:
     """`mix(step)` is that step's batch: stretched to `size`, flipped and shifted.
 
     Under `equal` every arm has the same batch size, and every image gets the layouts' moves.
-    Under `paper` the batch grows with the pool, and images are only flipped.
+    Under `paper` the batch grows by the synthetic images in it, and images are only flipped.
     """
 
     def __init__(
@@ -93,8 +93,8 @@ class Mix:
             for at, part in enumerate(self._parts)
         ]
         self._images = len(real) + extra
-        self.batch = batch if rule == "equal" else round(batch * self._images / len(real))
         self._share = (blend.share or extra / self._images) if extra else 0.0
+        self.batch = batch if rule == "equal" else round(batch / (1 - self._share))
         self._mixed_steps = steps * (1 - blend.real_finish)
         self._shift = augment.shift if rule == "equal" else (0.0, 0.0)
         self._flip, self._size, self._seed = augment.flip, size, seed

@@ -2,6 +2,7 @@
 
 import json
 from argparse import Namespace
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from detection.data.record import Category, Record
 from flows.messages import counts
 from tasks.progress import Progress
 
+NO_CAMERA = "layouts drawn without their camera, as the generator learned none"
 MOST_LAYOUT_BYTES = 256 * 2**20
 
 
@@ -78,7 +80,7 @@ def generate(args: Namespace) -> None:
             "seeds": [record.seed for record in records],
             "image_format": "png",
             "dropped": {CUT_BOXES: sum(cut)} if any(cut) else {},
-            "notes": {CUT_LAYOUTS: sum(map(bool, cut))} if any(cut) else {},
+            "notes": dict(+Counter({CUT_LAYOUTS: sum(map(bool, cut)), NO_CAMERA: painter.unused_cameras})),
         }
         write_json(out / "summary.json", summary)
     print(f"{args.out}: {counts(summary)}")

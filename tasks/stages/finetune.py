@@ -59,6 +59,14 @@ def run(work: Work) -> Summary:
     if settings.released:
         return _adopt(work, settings.released, real)
     seed, steps = seed_for("generator", work.job.draw or 0), recipe.total_steps(len(real))
+    # The checkpoint must not claim a control that its data could not teach.
+    conditions = sorted({word for record in real.records for word in (record.weather, record.time) if word})
+    taught = {
+        "views": settings.views and any(record.view for record in real.records),
+        "weather": settings.weather and bool(conditions),
+        "boxes": settings.boxes if any(box.corners_3d for r in real.records for box in r.boxes) else "2d",
+    }
+    settings = settings.model_copy(update=taught)
     torch.manual_seed(seed)
     base = settings.base and work.located(settings.base)
     generator = new_generator(settings, real.header.class_names, base, recipe.untrained_text)
@@ -85,6 +93,7 @@ def run(work: Work) -> Summary:
         "images": len(real),
         "steps": steps,
         "batch": recipe.batch,
+        "conditions": conditions if settings.weather else [],
         "tuned_parameters": sum(parameter.numel() for group in groups for parameter in group["params"]),
         "dropped": {f"{CUT_BOXES}, in one pass": sum(cut)} if any(cut) else {},
         "notes": {CUT_LAYOUTS: sum(map(bool, cut))} if any(cut) else {},

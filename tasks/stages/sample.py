@@ -1,5 +1,6 @@
 """Synthetic images for the budget's own layouts."""
 
+from detection.data.errors import InputError
 from geodiffusion.checkpoint import load_generator
 from geodiffusion.layouts import Augmenter
 from tasks.sampling import Sampling, sample_into_shards
@@ -9,6 +10,9 @@ from tasks.work import Summary, Work
 def run(work: Work) -> Summary:
     real, generator, params = work.real(), load_generator(work.input("generator")), work.params
     size, settings = generator.settings.size, params.layouts
+    for condition, share in settings.restage:
+        if share and condition not in work.summary_of("generator").get("conditions", [condition]):
+            raise InputError(f"params.yaml: layouts.restage.{condition}: the generator saw no {condition} image")
     augmenter = Augmenter(real.records, real.header, generator.prompter, size, settings, params.augment)
     requests = augmenter.requests(work.job.draw or 0)
     sampling = Sampling(generator, params.sampler, params.runtime, real)

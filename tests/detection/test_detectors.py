@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import save_file
 from samples import NAMES, smoke
 from torchvision.ops import MultiScaleRoIAlign
 
@@ -133,3 +134,15 @@ def test_faster_rcnns_pooling_has_torchvisions_values(counts):
     ]
     theirs = MultiScaleRoIAlign.forward(pool, maps, boxes, [(48, 64)] * 2)
     torch.testing.assert_close(pool(maps, boxes, [(48, 64)] * 2), theirs, atol=1e-4, rtol=0)
+
+
+def test_resnet101_takes_timms_weights_and_resnet50_refuses_them(tmp_path):
+    import timm
+
+    theirs, images = timm.create_model("resnet101", zero_init_last=False).eval(), torch.rand(1, 3, 32, 32)
+    save_file(theirs.state_dict(), tmp_path / "model.safetensors")
+    backbone = {"name": "resnet101", "weights": str(tmp_path / "model.safetensors"), "stages": 4}
+    ours = detector("diffusiondet", diffusiondet__backbone=backbone).body(images)[-1]
+    torch.testing.assert_close(ours, theirs.forward_features(images), atol=1e-3 * ours.max().item(), rtol=0)
+    with pytest.raises(InputError, match="more layers than a resnet50"):
+        detector("diffusiondet", diffusiondet__backbone=backbone | {"name": "resnet50"})

@@ -4,14 +4,17 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
 from commands import change, rows
 from samples import square, write_coco
 
+from detection.data.errors import InputError
 from detection.data.files import read_json
 from detection.data.shards import Shards, shard_path, write_shard
 from flows.plan import make_plan
 from flows.workspace import create
 from tasks.execute import execute
+from tasks.jobs import Job
 from tasks.params import load_params
 from tasks.stamp import write_stamps
 
@@ -63,14 +66,16 @@ def test_nuscenes_on_real_frames(real_data, stable_diffusion, tmp_path, monkeypa
     settings = [
         *SCALED_DOWN,
         f"generator.base={stable_diffusion}",
-        "layouts.restage.night=1.0",
         "detectors=[faster_rcnn]",
         "budgets=[100]",
     ]
     page = run("nuscenes", real_data / "nuscenes_3samples", tmp_path / "w", monkeypatch, *settings)
     made = Shards(Path("artifacts/full/data/100-0/shards"), "train").records
-    assert all(record.prompt.startswith("A sunny night image of") for record in made)
+    assert all(record.prompt.startswith("A sunny daytime image of") for record in made)
     assert any(box.corners_3d for record in made for box in record.boxes) and "back left" in page
+    change(Path(), "layouts.restage.night=0.5")
+    with pytest.raises(InputError, match="the generator saw no night image"):
+        execute(Job("sample", None, "full", 100, 0), Path.cwd())
 
 
 def test_coco_on_real_images(real_data, stable_diffusion, tmp_path, monkeypatch):

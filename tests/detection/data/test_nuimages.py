@@ -11,6 +11,7 @@ from detection.data.ingest import ingest
 from detection.data.settings import Data
 from detection.data.shards import Shards
 from detection.data.streets.tables import draw_dataset
+from flows.cli import main
 
 
 @pytest.fixture(scope="module")
@@ -105,3 +106,16 @@ def test_damage_is_named(root, tmp_path, damage, message):
     damage(root)
     with pytest.raises(InputError, match=message):
         ingest(read_source(root), tmp_path / "out")
+
+
+def test_names_survive_a_shuffled_category_table_into_an_export(root, tmp_path):
+    change(root, "category", list.reverse)
+    names = {row["token"]: row["name"] for row in table(root, "category")}
+    assert main(["ingest", str(root), str(tmp_path / "shards")]) == 0
+    assert main(["export", str(tmp_path / "shards"), str(tmp_path / "out"), "--format", "coco"]) == 0
+    exported = json.loads((tmp_path / "out/annotations/instances_train.json").read_text())
+    named = {row["id"]: row["name"] for row in exported["categories"]}
+    for name in ("car", "barrier"):
+        before = [row["bbox"][:2] for row in table(root, "object_ann") if names[row["category_token"]] in CLASSES[name]]
+        after = [row["bbox"][:2] for row in exported["annotations"] if named[row["category_id"]] == name]
+        assert before and sorted(before) == sorted(after)
