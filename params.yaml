@@ -58,19 +58,19 @@ finetune:
 
 layouts:
   min_area: 0.002        # smaller boxes, as a fraction of the image, are not asked for
-  per_image: 1           # synthetic images for each real one
-  enough: null           # fewer for each, once there are this many in all
-  placing: {added: 0, rarity: 1.0, favour: {}}   # objects added to each layout
-  rearrange: 0.0         # the share of boxes moved to new places
+  per_image: 64          # synthetic images for each real one
+  enough: 1300           # fewer for each, once there are this many in all
+  placing: {added: 6, rarity: 1.0, favour: {}}   # objects added to each layout
+  rearrange: 0.5         # the share of boxes moved to new places
   real_backgrounds: 0.0  # the share of images that are inpainted into the real one
   redraw: 0.5            # the share of such an image's objects that are redrawn
   restage: {night: 0.0, rain: 0.0}
   per_shard: 256
 
-sampler: {name: ddim, steps: 4, guidance: 1.5, guided: 1.0, fast: false, as_released: true}
+sampler: {name: ddim, steps: 4, guidance: 1.0, guided: 1.0, fast: false, as_released: true}
 audit: {by: [], action: ignore, seen: 0.3, sure: 0.8}   # by: [faster_rcnn] checks the synthetic labels
-mix: {share: null, real_finish: 0.0}   # the extra images' share of training; the last part that is real only
-paste: {size: [128, 96], per_image: 8, enough: null, placing: {added: 3, rarity: 1.0, favour: {}}}
+mix: {share: 0.5, real_finish: 0.0}   # the extra images' share of training; the last part that is real only
+paste: {size: [128, 96], per_image: 64, enough: 1300, placing: {added: 6, rarity: 1.0, favour: {}}}
 repeat: {threshold: 1.0}
 
 faster_rcnn:
