@@ -29,6 +29,7 @@ from tasks.jobs import Job
 from tasks.params import Params
 
 SETTINGS = ["data={format: nuscenes, drawn_images: 800}", "generator={weather: true, boxes: 3d}", "finetune.steps=1800"]
+SETTINGS += ["sampler.guidance=1.5"]
 WITH_LAMPS = (0, 1, 3)
 """Cars, trucks and buses: white lamps in front, and red ones behind."""
 

@@ -15,7 +15,7 @@ from detection.detector import FORMAT_VERSION, Detector
 from detection.diffusiondet.model import DiffusionDet
 from detection.faster_rcnn import FasterRCNN
 from detection.mmdet.adapter import MMDetector
-from detection.mmdet.configs import model_config
+from detection.mmdet.configs import BUILT_IN, model_config
 from detection.settings import DiffusionDetSettings, FasterRCNNSettings
 
 AnySettings = FasterRCNNSettings | DiffusionDetSettings
@@ -48,7 +48,11 @@ def _start_from(detector: Detector, path: Path, class_layers: set[str]) -> None:
 def new_detector(settings: AnySettings, class_names: Sequence[str], located: Callable[[str], str] = str) -> Detector:
     """A detector ready to train. `located` says where a path in the settings is found."""
     named = settings.mmdet if isinstance(settings, FasterRCNNSettings) else None
-    mmdet = model_config(settings, located(named)) if named and isinstance(settings, FasterRCNNSettings) else None
+    mmdet = (
+        model_config(settings, named if named == BUILT_IN else located(named))
+        if named and isinstance(settings, FasterRCNNSettings)
+        else None
+    )
     detector = _built(settings, class_names, mmdet)
     if settings.start is None:
         load_imagenet(detector.body, located(settings.backbone.weights), settings.backbone.name)

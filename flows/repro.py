@@ -101,4 +101,4 @@ def repro(name: str, run: Run, gpus: Sequence[str], heard: Callable[[str], None]
             last_lines.append(line.rstrip())
             heard(line.rstrip())
     if process.returncode:
-        raise _failure(list(last_lines), log)
+        raise BadInput("the run has ended") if run.is_over() else _failure(list(last_lines), log)

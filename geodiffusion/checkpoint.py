@@ -16,7 +16,7 @@ from geodiffusion import small
 from geodiffusion.codec import Codec
 from geodiffusion.location import Grid
 from geodiffusion.model import Generator
-from geodiffusion.pretrained import load_part, loading
+from geodiffusion.pretrained import load_part, load_tokenizer, loading
 from geodiffusion.released import CONFIG, read_released
 from geodiffusion.settings import GeneratorSettings
 
@@ -28,11 +28,12 @@ def _read_parts(folder: str | Path, stable_diffusion: bool) -> dict[str, Any]:
     with loading(f"the scheduler of {folder}"):
         schedule = read_json(model_file(folder, SCHEDULE))
     tokenizer = CLIPTokenizer if stable_diffusion else PreTrainedTokenizerFast
+    text_encoder = load_part(CLIPTextModel, folder, "text_encoder")
     return {
         # A folder that does not say would get diffusers' default, which clips latents as if they were pixels.
         "schedule_config": {**schedule, "clip_sample": not stable_diffusion},
-        "tokenizer": load_part(tokenizer, folder, "tokenizer", weights=False),
-        "text_encoder": load_part(CLIPTextModel, folder, "text_encoder"),
+        "tokenizer": load_tokenizer(tokenizer, folder, text_encoder.config.vocab_size),
+        "text_encoder": text_encoder,
         "unet": load_part(UNet2DConditionModel, folder, "unet"),
         "codec": Codec.load(folder if stable_diffusion else None),
     }

@@ -94,9 +94,7 @@ def _request(generator: Generator, layout: Any, index: int, seed: int) -> tuple[
     own_seed = layout.get("seed", seed_for("drawing", seed, index))
     if type(own_seed) is not int or not 0 <= own_seed < 2**63:
         raise ValueError("seed must be a whole number, 0 or more")
-    view, weather, time = (
-        _condition(layout, key, key == "camera" or style.weather) for key in CHOICES
-    )
+    view, weather, time = (_condition(layout, key, key == "camera" or style.weather) for key in CHOICES)
     ordered = tuple(boxes[at] for at in sorted(range(len(boxes)), key=lambda at: at not in chosen))
     whole = Record(f"{index:05d}", 1, 1, ordered, view=view, weather=weather, time=time, seed=own_seed)
     whole, first = resized(whole, generator.settings.size), len(set(chosen))

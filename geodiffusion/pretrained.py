@@ -1,13 +1,14 @@
 """Read the parts of a diffusers folder: safetensors only, and never code."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
 
 from detection.data.errors import InputError
+from detection.data.hub import model_file
 
 
 @contextmanager
@@ -18,12 +19,23 @@ def loading(what: str) -> Iterator[None]:
         raise InputError(f"cannot load {what}: {(str(error).strip().splitlines() or [''])[0]}") from None
 
 
-def load_part(kind: Any, base: str | Path, part: str | None, weights: bool = True) -> Any:
-    """`kind.from_pretrained` on the subfolder `part` of a folder or a Hugging Face repository."""
-    options: dict[str, Any] = {"subfolder": part or "", **({"use_safetensors": True} if weights else {})}
+def load_part(kind: Any, base: str | Path, part: str | None) -> Any:
+    """A model from the subfolder `part` of a folder or a Hugging Face repository."""
+    options: dict[str, Any] = {"subfolder": part or "", "use_safetensors": True}
     with loading(f"the {part or 'model'} of {base}"):
         try:  # What is cached is used without asking the network.
-            loaded = kind.from_pretrained(str(base), local_files_only=True, **options)
+            model_file(base, f"{part}/config.json" if part else "config.json")
+            return kind.from_pretrained(str(base), local_files_only=True, **options).float()
         except (OSError, ValueError):
-            loaded = kind.from_pretrained(str(base), **options)
-    return loaded.float() if weights else loaded
+            return kind.from_pretrained(str(base), **options).float()
+
+
+def load_tokenizer(kind: Any, base: str | Path, embeddings: int) -> Any:
+    """Where its files are missing, transformers returns an all but empty tokenizer, and no error."""
+    with loading(f"the tokenizer of {base}"):
+        for cached_only in (True, False):
+            with suppress(*[OSError, ValueError] * cached_only):
+                tokenizer = kind.from_pretrained(str(base), subfolder="tokenizer", local_files_only=cached_only)
+                if 0.9 * embeddings <= len(tokenizer) <= embeddings:
+                    return tokenizer
+        raise ValueError(f"it has {len(tokenizer)} tokens, and the text encoder has {embeddings}")

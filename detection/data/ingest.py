@@ -162,7 +162,9 @@ def ingest(
     every = [record for records in written.values() for record in records]
     classes = Counter(box.label for record in every for box in record.boxes)
     taught = {box.label for record in written.get("train", ()) for box in record.boxes}
-    source.notes["held-out boxes of classes that training lacks"] += sum(n for c, n in classes.items() if c not in taught)
+    source.notes["held-out boxes of classes that training lacks"] += sum(
+        n for c, n in classes.items() if c not in taught
+    )
     return {
         "source": source.format,
         "images": len(every),

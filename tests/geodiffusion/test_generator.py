@@ -1,3 +1,4 @@
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -221,3 +222,11 @@ def test_late_steps_without_guidance_cost_half(squares):
     generator.unet.register_forward_pre_hook(lambda _module, inputs: sizes.append(len(inputs[0])))
     generate(generator, layouts(generator, squares)[:3], Sampler(name="ddim", steps=4, guided=0.5))
     assert sizes == [6, 6, 3, 3]
+
+
+def test_a_base_that_lacks_its_vocabulary_is_refused(stable_diffusion, tmp_path):
+    shutil.copytree(
+        stable_diffusion, tmp_path / "base", ignore=shutil.ignore_patterns("tokenizer.json", "vocab.json", "merges.txt")
+    )
+    with pytest.raises(InputError, match="cannot load the tokenizer"):
+        start(smoke(generator__base=str(tmp_path / "base")))

@@ -21,7 +21,7 @@ def _lines(path: Path) -> list[str]:
 
 def _yaml(path: Path) -> Any:
     try:
-        return YAML(typ="base").load(path.read_bytes())  # All text, so that a class named `no` or `007` stays so.
+        return YAML(typ="base", pure=True).load(path.read_bytes())  # All text: a class may be `no` or `007`.
     except (YAMLError, RecursionError) as error:
         raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
 
