@@ -2,33 +2,36 @@
 
 import sys
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 
 from benchmarks.measure import show
 from benchmarks.stages import SPLIT, change, run, workspace
 from tasks.jobs import Job
+from tasks.work import Summary
 
 DIFFUSIONDET_STEPS = 3000
 
 
-def _score(detector: str, seed: int) -> float:
+def _scores(detector: str, seed: int) -> Summary:
     job = Job("train", detector, "real", 100, 0, seed)
-    return round(run(job, replace(job, kind="evaluate"))["mAP"], 1)
+    return run(job, replace(job, kind="evaluate"))
 
 
 def main(data: Path) -> None:
     with workspace(f"data.path={data / 'bccd'}", f"diffusiondet.train.steps={DIFFUSIONDET_STEPS}"):
         run(Job("ingest"), SPLIT)
-        for name, setting in (("torchvision", "null"), ("mmdet", "faster_rcnn")):
-            change(f"faster_rcnn.mmdet={setting}")
-            scores = [_score("faster_rcnn", seed) for seed in range(3)]
-            show(name, mAP=fmean(scores), by_seed=scores)
+        for anchor, (name, setting) in product((8, 12), {"torchvision": "null", "mmdet": "faster_rcnn"}.items()):
+            change(f"faster_rcnn={{mmdet: {setting}, anchor: {anchor}}}")
+            runs = [_scores("faster_rcnn", seed) for seed in range(3)]
+            first = {name: round(scores["AP"], 1) for name, scores in runs[0]["classes"].items()}
+            show(f"{name}, anchor {anchor}", mAP=fmean(scores["mAP"] for scores in runs), first_seed=first)
         for boxes in (50, 100, 200, 500):
             by_steps = {}
             for steps in (1, 2, 4, 8):
                 change(f"evaluate.diffusiondet={{boxes: {boxes}, steps: {steps}}}")
-                by_steps[f"{steps} steps"] = _score("diffusiondet", 0)
+                by_steps[f"{steps} steps"] = round(_scores("diffusiondet", 0)["mAP"], 1)
             show(f"DiffusionDet, {boxes} boxes", **by_steps)
 
 
