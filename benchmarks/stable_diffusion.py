@@ -152,7 +152,7 @@ class Bench:
 
 if __name__ == "__main__":
     gpu, parser = torch.cuda.is_available(), argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, nargs=2, default=(800, 456) if gpu else (384, 384))
+    parser.add_argument("--size", type=int, nargs=2, default=(800, 456) if gpu else (320, 320))
     parser.add_argument("--batch", type=int, default=8 if gpu else 1)
     parser.add_argument("--steps", type=int, default=20 if gpu else 2, help="of the comparison at an equal sampler")
     parser.add_argument("--repeats", type=int, default=5 if gpu else 2)
