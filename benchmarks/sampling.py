@@ -19,7 +19,7 @@ from geodiffusion.layouts import Request
 from geodiffusion.model import Generator
 from geodiffusion.probes import fidelity_layout
 from geodiffusion.prompt import emptied
-from geodiffusion.sampler import starting_noise
+from geodiffusion.sampler import starting_noise, velocity
 from geodiffusion.settings import Sampler
 from tasks.jobs import Job
 from tasks.sampling import Sampling
@@ -37,8 +37,9 @@ SAMPLERS = {
 
 @torch.inference_mode()
 def _stock(generator: Generator, layout: Record) -> np.ndarray:
-    """One layout through the stock pipeline, with 100 PLMS steps. A hook gives it the canvas."""
-    scheduler = PNDMScheduler.from_config(generator.schedule_config, skip_prk_steps=True)
+    """One layout through the stock pipeline, with 100 PLMS steps. Hooks give it the canvas, and v-predictions."""
+    as_stock = {"prediction_type": "v_prediction", "skip_prk_steps": True, "steps_offset": 1, "clip_sample": False}
+    scheduler = PNDMScheduler.from_config(generator.schedule_config | as_stock)
     parts = (None, generator.text_encoder, generator.tokenizer, generator.unet, scheduler, None, None)
     pipeline, noise = (
         StableDiffusionPipeline(*parts, requires_safety_checker=False),
@@ -46,7 +47,10 @@ def _stock(generator: Generator, layout: Record) -> np.ndarray:
     )
     pipeline.set_progress_bar_config(disable=True)
     canvas, size = generator.condition([emptied(layout), layout]).canvas, [8 * side for side in noise.shape[2:]]
-    with generator.unet.conv_in.register_forward_hook(lambda _module, _input, features: features + canvas):
+    with (
+        generator.unet.conv_in.register_forward_hook(lambda _module, _input, features: features + canvas),
+        generator.unet.register_forward_hook(lambda _module, given, out: (velocity(generator, *given[:2], out[0]),)),
+    ):
         latents = pipeline(
             layout.prompt, *size, 100, guidance_scale=GUIDANCE, latents=noise, output_type="latent"
         ).images
@@ -54,9 +58,7 @@ def _stock(generator: Generator, layout: Record) -> np.ndarray:
 
 
 def main(data: Path) -> None:
-    with workspace(
-        f"data.path={data / 'bccd'}", "generator.scratch.predicts=v_prediction", "finetune.steps=1400"
-    ) as params:
+    with workspace(f"data.path={data / 'bccd'}") as params:
         run(*TO_A_GENERATOR, Job("judge"))
         generator, judge = load_generator(FINETUNE.output), load_detector(Job("judge").output)
         real = Shards.scored(Job("ingest").output, "val")

@@ -42,7 +42,7 @@ def _read_parts(folder: str | Path, stable_diffusion: bool) -> dict[str, Any]:
 def _small_parts(settings: GeneratorSettings, class_names: Sequence[str]) -> dict[str, Any]:
     tokenizer = small.small_tokenizer(settings.scratch, class_names)
     return {
-        "schedule_config": small.small_schedule(settings.scratch.predicts),
+        "schedule_config": small.small_schedule(),
         "tokenizer": tokenizer,
         "text_encoder": small.small_text_encoder(settings.scratch, tokenizer),
         "unet": small.small_unet(settings.scratch),

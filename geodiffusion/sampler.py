@@ -12,7 +12,6 @@ from diffusers import DDIMScheduler, DPMSolverMultistepScheduler, PNDMScheduler
 from torch import Tensor
 from torch.nn.functional import max_pool2d
 
-from detection.data.errors import InputError
 from detection.data.record import Record
 from geodiffusion.inpainting import Background
 from geodiffusion.model import Generator
@@ -25,11 +24,16 @@ if TYPE_CHECKING:  # So that this runs on a GPU machine that has no pydantic.
 def _scheduler(generator: Generator, sampler: Sampler) -> Any:
     config = generator.schedule_config
     if sampler.name == "plms":
-        if config.get("prediction_type") == "sample":
-            raise InputError("the plms sampler cannot sample a model that predicts the clean image: use ddim or dpm")
-        return PNDMScheduler.from_config(config, skip_prk_steps=True)
+        as_v = {"prediction_type": "v_prediction"} if config.get("prediction_type") == "sample" else {}
+        return PNDMScheduler.from_config(config, skip_prk_steps=True, **as_v)
     kind: Any = DDIMScheduler if sampler.name == "ddim" else DPMSolverMultistepScheduler
     return kind.from_config(config)
+
+
+def velocity(generator: Generator, noisy: Tensor, time: Tensor, clean: Tensor) -> Tensor:
+    """A predicted clean image as the v-prediction that it implies. PLMS takes that, and not the image."""
+    signal = float(generator.schedule.alphas_cumprod[int(time)])
+    return (math.sqrt(signal) * noisy - clean) / math.sqrt(1 - signal)
 
 
 def starting_noise(generator: Generator, layouts: Sequence[Record]) -> torch.Tensor:
@@ -88,6 +92,8 @@ def generate(
             prediction = free + sampler.guidance * (told - free)
         else:
             prediction = generator.predict(noisy, time, both[-count:]).float()
+        if scheduler.config.prediction_type != generator.schedule.config.prediction_type:
+            prediction = velocity(generator, noisy, time, prediction)
         latents = scheduler.step(prediction, time, latents).prev_sample
     images = generator.codec.decode(latents).cpu().numpy()
     return [given.under(image) if given else image for given, image in zip(backgrounds, images, strict=True)]

@@ -18,8 +18,6 @@ class Scratch(Settings):
     text_width: Annotated[Count, Field(multiple_of=4)] = 64
     text_layers: Count = 2
     prompt_tokens: Annotated[Count, Field(ge=32)] = 128
-    predicts: Literal["sample", "v_prediction"] = "sample"
-    """The clean image learns fastest, but PLMS cannot sample it."""
 
 
 class GeneratorSettings(Settings):

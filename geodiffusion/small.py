@@ -61,15 +61,15 @@ def small_unet(settings: Scratch) -> Any:
     )
 
 
-def small_schedule(predicts: str) -> dict[str, Any]:
-    """The cosine schedule with its signal-to-noise ratio lowered."""
+def small_schedule() -> dict[str, Any]:
+    """The cosine schedule with its signal-to-noise ratio lowered. The model predicts the clean image."""
     cosine = DDPMScheduler(beta_schedule="squaredcos_cap_v2").alphas_cumprod.double().numpy()
     alpha_bar = cosine / (cosine + SNR_DIVISOR * (1 - cosine))
     betas = 1 - alpha_bar / np.concatenate([[1.0], alpha_bar[:-1]])
     return {
         "_class_name": "DDIMScheduler",
         "trained_betas": betas.tolist(),
-        "prediction_type": predicts,
+        "prediction_type": "sample",
         "clip_sample": True,
         "timestep_spacing": "trailing",
     }

@@ -119,8 +119,6 @@ class Params(Settings):
     def _sections_agree(self) -> Self:
         generator, restage = self.generator, self.layouts.restage
         small = not (generator.base or generator.released)
-        if small and generator.scratch.predicts == "sample" and self.sampler.name == "plms":
-            raise ValueError("sampler.name: plms needs a generator.base, or scratch.predicts: v_prediction")
         if small and self.finetune.tune != "all":
             raise ValueError(f"finetune.tune: {self.finetune.tune} needs a generator.base to start from")
         if generator.released and "subset" in self.arms:

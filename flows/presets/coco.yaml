@@ -33,7 +33,7 @@ generator:
   views: false
   weather: false         # name the weather and the time of day
   boxes: 2d
-  scratch: {widths: [48, 64], text_width: 64, text_layers: 2, prompt_tokens: 112, predicts: sample}
+  scratch: {widths: [48, 64], text_width: 64, text_layers: 2, prompt_tokens: 112}
 
 finetune:
   steps: null

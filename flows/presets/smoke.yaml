@@ -32,7 +32,7 @@ generator:
   views: true
   weather: false         # name the weather and the time of day
   boxes: 2d
-  scratch: {widths: [16, 32], text_width: 16, text_layers: 1, prompt_tokens: 77, predicts: sample}
+  scratch: {widths: [16, 32], text_width: 16, text_layers: 1, prompt_tokens: 77}
 
 finetune:
   steps: 8

@@ -38,7 +38,6 @@ def workspace(tmp_path, monkeypatch):
         ("data.path=..", "holds the workspace"),
         ("generator.base=./missing", "generator.base: './missing' is neither"),
         ("generator.size=[66,48]", "size must be a multiple of 4"),
-        ("sampler.name=plms", "plms needs a generator.base"),
         ("finetune.tune=lora", "lora needs a generator.base"),
         ("generator.released=a/b", "list the arm full in place of subset"),
         ("layouts.restage.night=0.5", "needs generator.weather"),

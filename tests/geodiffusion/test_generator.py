@@ -69,6 +69,7 @@ def test_it_learns_to_draw_unseen_layouts_and_its_saved_copy_agrees(squares, tmp
     finetune(generator, params, squares, tmp_path)
     images = generate(generator, asked, params.sampler)
     assert obedience(images, asked) > 0.7 > 2 * obedience(images[::-1], asked)
+    assert obedience(generate(generator, asked, Sampler(name="plms", steps=10, guidance=1.0)), asked) > 0.7
     grey = np.full((96, 128, 3), 128, np.uint8)
     backgrounds = [background(grey, resized(layout, (128, 96)).boxes[:1]) for layout in asked]
     painted = generate(generator, asked, params.sampler, backgrounds)
