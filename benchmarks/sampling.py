@@ -26,8 +26,8 @@ from tasks.sampling import Sampling
 
 GUIDANCE = 1.5
 SAMPLERS = {
-    "fast: dpm 20, first half guided": Sampler(guidance=GUIDANCE, fast=True),
-    "dpm 20": Sampler(name="dpm", steps=20, guidance=GUIDANCE),
+    "fast: dpm 20": Sampler(guidance=GUIDANCE, fast=True),
+    "dpm 20, first half guided": Sampler(name="dpm", steps=20, guidance=GUIDANCE, guided=0.5),
     "dpm 20, no guidance": Sampler(name="dpm", steps=20, guidance=1.0),
     "dpm 10": Sampler(name="dpm", steps=10, guidance=GUIDANCE),
     "ddim 4": Sampler(name="ddim", steps=4, guidance=GUIDANCE),

@@ -69,8 +69,8 @@ class Bench:
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device, torch.bfloat16, enabled=self.args.precision == "bf16")
 
-    def ours(self, name: str, steps: int, guided: float) -> None:
-        sampler: Any = SimpleNamespace(name=name, steps=steps, guidance=5.0, guided=guided, fast=False)
+    def ours(self, name: str, steps: int) -> None:
+        sampler: Any = SimpleNamespace(name=name, steps=steps, guidance=5.0, guided=1.0, fast=False)
         with self.autocast():
             generate(self.generator, self.layouts, sampler)
 
@@ -91,7 +91,7 @@ class Bench:
 
     def sampling(self) -> None:
         args, times = self.args, {True: list[float](), False: list[float]()}
-        work = {True: lambda: self.ours("plms", args.steps, 1), False: lambda: self.stock(args.steps, args.batch)}
+        work = {True: lambda: self.ours("plms", args.steps), False: lambda: self.stock(args.steps, args.batch)}
         for ours in (False, True) * (args.repeats + 1):
             self.lay_out(ours)
             times[ours].append(self.seconds(work[ours]))
@@ -100,9 +100,9 @@ class Bench:
             "equal sampler", steps=args.steps, stock_seconds=stock, our_seconds=ours_seconds, ratio=stock / ours_seconds
         )
         if self.device == "cuda" or args.tiny:
-            fast = self.seconds(lambda: self.ours("dpm", 20, 0.5)) / args.batch
+            fast = self.seconds(lambda: self.ours("dpm", 20)) / args.batch
             with FlopCounterMode(display=False) as flops:
-                self.ours("dpm", 20, 0.5)
+                self.ours("dpm", 20)
             self.lay_out(False)
             baseline, rate = (
                 self.seconds(lambda: self.stock(100, 1)),

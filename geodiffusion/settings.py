@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from detection.data.settings import Count, Extras, Fraction, NonNegative, Positive, Recipe, Settings, Size
 from geodiffusion.shapes import FOLD, NORM_GROUPS
 
-FAST = {"name": "dpm", "steps": 20, "guided": 0.5}
+FAST = {"name": "dpm", "steps": 20, "guided": 1.0}
 
 
 class Scratch(Settings):
