@@ -86,7 +86,7 @@ class Generator(nn.Module):
 
     def placed_on(self, device: torch.device | str) -> Generator:
         """Convolutions are faster with channels last."""
-        return self.to(device).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return self.to(device).to(memory_format=torch.channels_last)
 
     def checkpoint_gradients(self) -> None:
         """Recompute activations in the backward pass: slower, in much less memory."""
