@@ -39,16 +39,16 @@ def started(folder, log, *words):
 def test_scheduled_ticks_run_what_is_stale_and_never_overlap(tmp_path):
     folder, log = small_workspace(tmp_path, *LEAST), tmp_path / "serve.log"
     (folder / "tasks.py").write_text("raise SystemExit('a file of the user shadowed the package')")
+
+    def ticks():
+        with sqlite3.connect(folder / ".geodiffusion/prefect/prefect.db") as database:
+            done = "deployment_id not null and state_type = 'COMPLETED'"
+            return sorted(database.execute(f"select start_time, end_time from flow_run where {done}"))
+
     with started(folder, log, "geodiffusion", "serve", "--cron", "* * * * * */12", "--port", "0") as server:
-        wait_for(lambda: "Nothing to do" in log.read_text(), server)
+        wait_for(lambda: "Nothing to do" in log.read_text() and len(ticks()) >= 2, server, seconds=400)
     assert log.read_text().count("7 stages to run") == 1 and len(rows(folder, "results.csv")) == 1
-    with sqlite3.connect(folder / ".geodiffusion/prefect/prefect.db") as database:
-        ticks = sorted(
-            database.execute(
-                "select start_time, end_time from flow_run where deployment_id not null and start_time < end_time"
-            )
-        )
-    assert len(ticks) >= 2 and all(earlier[1] <= later[0] for earlier, later in zip(ticks, ticks[1:], strict=False))
+    assert all(earlier[1] <= later[0] for earlier, later in zip(ticks(), ticks()[1:], strict=False))
 
 
 def test_a_dask_worker_that_is_killed_mid_stage_loses_nothing(tmp_path):

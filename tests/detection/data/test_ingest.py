@@ -65,7 +65,8 @@ def test_boxes_are_clipped_or_dropped_and_counted(tmp_path):
     summary = run(tmp_path)
     assert [box.xyxy for box in Shards(tmp_path / "out", "train").records[0].boxes] == [(0, 5, 30, 25)]
     assert summary["dropped"] == {"boxes with no area inside the image": 2, "image files that no split lists": 2}
-    assert summary["notes"] == {"boxes clipped to the image": 1}
+    assert summary["notes"]["boxes clipped to the image"] == 1
+    assert summary["notes"]["held-out boxes of classes that training lacks"] == summary["classes"]["blue"] > 0
 
 
 def test_classes_meet_by_name_across_coco_files(tmp_path):
