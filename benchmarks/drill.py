@@ -47,12 +47,17 @@ def _finish(folder: Path) -> dict[str, str]:
     return {str(path.relative_to(folder)): folder_digest(path) for path in kept} | scores
 
 
+def _own_session() -> None:
+    os.setsid()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # A shell's background jobs ignore it, and so would the run.
+
+
 def _interrupt(folder: Path, rng: random.Random) -> str | None:
     """One fault, mostly while stages run and sometimes during start-up. None if the run finished first."""
     name, began, log = rng.choice(list(FAULTS)), time.time(), folder.with_suffix(".log")
     with (
         log.open("w") as file,
-        subprocess.Popen(["geodiffusion", "run"], cwd=folder, stdout=file, stderr=file, start_new_session=True) as run,
+        subprocess.Popen(["geodiffusion", "run"], cwd=folder, stdout=file, stderr=file, preexec_fn=_own_session) as run,
     ):
         after_start = rng.random() < 0.85
         while (
@@ -67,7 +72,7 @@ def _interrupt(folder: Path, rng: random.Random) -> str | None:
             return None
         send, number = FAULTS[name]
         send(run.pid, number)
-    return name
+    return name if run.returncode else None
 
 
 def drill(root: Path, kills: int, seed: int, settings: Sequence[str] = ()) -> dict[str, int]:
