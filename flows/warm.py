@@ -71,7 +71,8 @@ def _serve(listener: socket.socket) -> None:
         signal.signal(number, signal.SIG_IGN)
     gc.disable()
     for name in PRELOADED:
-        importlib.import_module(name)
+        with suppress(ImportError):  # Some are optional. A stage that needs one will say so itself.
+            importlib.import_module(name)
     gc.freeze()
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
