@@ -22,7 +22,7 @@ def _try(home: Path, requirement: str, *settings: str) -> None:
 def main() -> None:
     """Both install the last commit."""
     with tempfile.TemporaryDirectory() as scratch:
-        source = f"git+{CHECKOUT.as_uri()}"
+        source = f"git+{CHECKOUT.as_uri()}".replace("file://", "file://localhost")  # Older pips want a host.
         measured([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", source], Path(scratch))
         _try(Path(scratch, "wheel, déjà vu"), str(next(Path(scratch).glob("*.whl"))))
     with tempfile.TemporaryDirectory() as scratch:
