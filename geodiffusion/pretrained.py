@@ -8,13 +8,15 @@ from typing import Any
 from safetensors import SafetensorError
 
 from detection.data.errors import InputError
-from detection.data.hub import model_file
+from detection.data.hub import Unreachable, model_file
 
 
 @contextmanager
 def loading(what: str) -> Iterator[None]:
     try:
         yield
+    except Unreachable:
+        raise
     except (OSError, ValueError, SafetensorError) as error:
         raise InputError(f"cannot load {what}: {(str(error).strip().splitlines() or [''])[0]}") from None
 

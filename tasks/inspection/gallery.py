@@ -51,14 +51,10 @@ def _sample(splits: dict[str, Shards]) -> list[Place]:
 
 
 def _scores_of(artifact: Artifact) -> Artifact | None:
-    scores = artifact.path.parent.with_name("scores") / artifact.path.name
-    return (
-        artifact
-        if artifact.kind == "scores"
-        else Artifact(scores)
-        if artifact.kind == "detector" and scores.is_dir()
-        else None
-    )
+    if artifact.kind == "scores":
+        return artifact
+    scores = artifact.path.parent.parent / "scores" / artifact.path.name
+    return Artifact(scores) if artifact.kind == "detector" and scores.is_dir() else None
 
 
 class _Cards:

@@ -47,7 +47,8 @@ def caveats(rows: Sequence[Row]) -> list[str]:
     else:
         said.append(f"It took {cost}.")
     if row["detectable"] is None:
-        said.append("For an interval, set seeds to three or more.")
+        remedy = "set seeds to three or more" if row["seeds"] * row["draws"] == 1 else "hold out more images or logs"
+        said.append(f"For an interval, {remedy}.")
     else:
         said.append(f"An experiment of this size would find a gain of {row['detectable']:.1f} four times in five.")
     if row["draws"] == 1:

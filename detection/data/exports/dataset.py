@@ -1,5 +1,6 @@
 """Write shards, one image at a time, in one of the formats."""
 
+import hashlib
 import io
 from collections import Counter
 from collections.abc import Sequence
@@ -22,15 +23,16 @@ def export(parts: Sequence[tuple[str, Shards]], out: Path, format: str) -> tuple
     writer, header = {"coco": coco, "yolo": yolo, "voc": voc}[format], parts[0][1].header
     if any(shards.header.class_names != header.class_names for _, shards in parts):
         raise InputError("these shards have different classes, and cannot be mixed")
-    names, written, dropped, seen = Names(), dict[str, list[Record]](), Counter[str](), set[tuple[str, str | None]]()
+    names, written, dropped, seen = Names(), dict[str, list[Record]](), Counter[str](), set[tuple[int, bytes]]()
     for split, shards in parts:
         (folder := writer.image_folder(out, split)).mkdir(parents=True, exist_ok=True)
         for index, record in enumerate(shards.records):
-            if (record.id, record.generator) in seen:
+            data, things = shards.image(index), header.only_things(record)
+            # Two samplings of one layout have the same id, and may have the same labels.
+            if (identity := (hash(record), hashlib.sha256(data).digest())) in seen:
                 dropped["images that were given twice"] += 1
                 continue
-            seen.add((record.id, record.generator))
-            data, things = shards.image(index), header.only_things(record)
+            seen.add(identity)
             kind = str(Image.open(io.BytesIO(data)).format)
             made_from = record.source_layout and f"{record.id.split('/')[0]}_{Names().stem(record.source_layout)}"
             name = f"{names.stem(made_from or record.id)}.{SUFFIXES.get(kind, kind.lower())}"

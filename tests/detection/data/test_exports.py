@@ -107,3 +107,12 @@ def test_real_coco_keeps_its_category_ids_and_crowds(real_data, tmp_path):
         )
 
     assert boxes(tmp_path / "out", "val") == boxes(real_data / "coco_tiny", "val2017")
+
+
+def test_only_an_image_with_the_same_pixels_and_labels_is_given_twice(tmp_path, capsys):
+    made = replace(THREE, id="synthetic/a/0", source_layout="a", generator="abc")
+    first = shards_of(tmp_path / "first", {"train": [made]}, "abc")
+    other_pixels = shards_of(tmp_path / "other", {"train": [THREE, made]}, "abc")
+    words = ["export", first, tmp_path / "out", "--format", "coco", "--add", other_pixels, "--add", first]
+    assert main(list(map(str, words))) == 0
+    assert "3 images, 9 boxes; dropped 1 images that were given twice" in capsys.readouterr().out
