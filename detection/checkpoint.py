@@ -47,12 +47,9 @@ def _start_from(detector: Detector, path: Path, class_layers: set[str]) -> None:
 
 def new_detector(settings: AnySettings, class_names: Sequence[str], located: Callable[[str], str] = str) -> Detector:
     """A detector ready to train. `located` says where a path in the settings is found."""
-    named = settings.mmdet if isinstance(settings, FasterRCNNSettings) else None
-    mmdet = (
-        model_config(settings, named if named == BUILT_IN else located(named))
-        if named and isinstance(settings, FasterRCNNSettings)
-        else None
-    )
+    mmdet = None
+    if isinstance(settings, FasterRCNNSettings) and settings.mmdet:
+        mmdet = model_config(settings, settings.mmdet if settings.mmdet == BUILT_IN else located(settings.mmdet))
     detector = _built(settings, class_names, mmdet)
     if settings.start is None:
         load_imagenet(detector.body, located(settings.backbone.weights), settings.backbone.name)

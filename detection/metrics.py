@@ -10,6 +10,7 @@ import hotcoco
 import numpy as np
 
 from detection.data.record import Category, Record
+from detection.data.shards import Header
 from detection.detections import Detections
 
 SIZES = {"small": 1, "medium": 2, "large": 3}
@@ -109,3 +110,8 @@ class Scorer:
             with contextlib.redirect_stdout(io.StringIO()):
                 evaluation.evaluate()
             yield from filter(None, evaluation.eval_imgs)
+
+
+def scorer_for(header: Header, truth: Sequence[Record], found: Sequence[Detections]) -> Scorer:
+    """By the protocol of the dataset that `header` is from."""
+    return Scorer(truth, found, header.things, lvis=header.source == "lvis")

@@ -1,19 +1,17 @@
 """Which stages a target needs, and which are stale, from DVC's own graph. It runs nothing."""
 
-import logging
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import networkx
-from dvc.exceptions import DvcException
 from dvc.lock import LockError
-from dvc.repo import Repo
 
 from detection.data.errors import InputError
 from flows.cli import parser
 from flows.stage import job_from
+from flows.workspace import dvc_repo
 from tasks.jobs import SETTINGS_READ, Job
 from tasks.params import load_params
 from tasks.stamp import fresh_stamps, outdated
@@ -61,18 +59,14 @@ def _changed(stage: Any, job: Job | None, old_stamps: set[Path]) -> bool:
 def make_plan(workspace: Path, target: str) -> list[Planned]:
     """The stages that `target` needs, each after those it depends on."""
     old_stamps = outdated(fresh_stamps(load_params(workspace), workspace), workspace)
-    logging.getLogger("dvc").setLevel(logging.ERROR)
     plan: dict[str, Planned] = {}
-    try:
-        with Repo(str(workspace), _wait_for_lock=True) as repo, repo.lock:
-            graph = repo.index.graph
-            needed = {s for end in _targets(graph, target) for s in (end, *networkx.descendants(graph, end))}
-            for stage in networkx.lexicographical_topological_sort(
-                graph.subgraph(needed).reverse(), lambda s: s.addressing
-            ):
-                job, after = _job(stage), frozenset(before.addressing for before in graph.successors(stage))
-                stale = any(plan[name].stale for name in after - {"stamp"}) or _changed(stage, job, old_stamps)
-                plan[stage.addressing] = Planned(stage.addressing, job, after, stale)
-    except DvcException as error:
-        raise InputError(f"DVC cannot read this workspace: {' '.join(str(error).split())}") from None
+    with dvc_repo(workspace) as repo, repo.lock:
+        graph = repo.index.graph
+        needed = {s for end in _targets(graph, target) for s in (end, *networkx.descendants(graph, end))}
+        for stage in networkx.lexicographical_topological_sort(
+            graph.subgraph(needed).reverse(), lambda s: s.addressing
+        ):
+            job, after = _job(stage), frozenset(before.addressing for before in graph.successors(stage))
+            stale = any(plan[name].stale for name in after - {"stamp"}) or _changed(stage, job, old_stamps)
+            plan[stage.addressing] = Planned(stage.addressing, job, after, stale)
     return list(plan.values())

@@ -7,11 +7,12 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from detection.data.errors import InputError
-from detection.data.files import write_text
+from detection.data.files import check_empty, write_text
 from detection.data.formats.detect import formats_in, open_folder
 from detection.data.formats.folder import root_of
 from flows.edits import edited
@@ -33,8 +34,7 @@ def _git(folder: Path, *args: str, check: bool = True) -> bool:
 
 
 def create(folder: Path, preset: str, data: Path | None) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} exists and is not an empty folder")
+    check_empty(folder)
     if not shutil.which("git"):
         raise InputError("git is not installed, and a workspace is a git repository")
     if data is not None:
@@ -65,15 +65,31 @@ def create(folder: Path, preset: str, data: Path | None) -> None:
     _git(folder, *author, "commit", "--no-gpg-sign", "-m", f"Start an experiment from the {preset} preset")
 
 
+def workspace_above(start: Path) -> Path | None:
+    return next((up for up in (start, *start.parents) if (up / "dvc.yaml").is_file() and (up / ".dvc").is_dir()), None)
+
+
 def enter(start: Path | None = None) -> Path:
     """Change to the workspace that holds `start`, or the current folder."""
     start = start or Path.cwd()
-    for folder in (start, *start.parents):
-        if (folder / "dvc.yaml").is_file() and (folder / ".dvc").is_dir():
-            os.chdir(folder)
-            os.environ["DVC_ROOT"] = str(folder)  # An outer DVC pipeline would have set its own.
-            return folder
-    raise InputError(f"{start} is not in a workspace: make one with `geodiffusion init DIR`")
+    if not (folder := workspace_above(start)):
+        raise InputError(f"{start} is not in a workspace: make one with `geodiffusion init DIR`")
+    os.chdir(folder)
+    os.environ["DVC_ROOT"] = str(folder)  # An outer DVC pipeline would have set its own.
+    return folder
+
+
+@contextmanager
+def dvc_repo(workspace: Path) -> Iterator[Any]:
+    from dvc.exceptions import DvcException
+    from dvc.repo import Repo
+
+    logging.getLogger("dvc").setLevel(logging.ERROR)
+    try:
+        with Repo(str(workspace), _wait_for_lock=True) as repo:
+            yield repo
+    except DvcException as error:
+        raise InputError(f"DVC cannot read this workspace: {' '.join(str(error).split())}") from None
 
 
 @contextmanager

@@ -1,12 +1,12 @@
 """Redraw some boxes of a real image, and leave the rest as it was."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
 
+from detection.data.geometry import covered
 from detection.data.record import Box
 
 
@@ -35,8 +35,4 @@ def _stretched(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 def background(pixels: np.ndarray, redraw: Sequence[Box], protect: Sequence[Box] = ()) -> Background:
     """Boxes are in the pixels of `pixels`. Protect every real object that the prompt does not name: it would be
     painted over."""
-    mask = np.zeros(pixels.shape[:2], bool)
-    for boxes, painted in ((redraw, True), (protect, False)):
-        for x1, y1, x2, y2 in (box.xyxy for box in boxes):
-            mask[math.floor(y1) : math.ceil(y2), math.floor(x1) : math.ceil(x2)] = painted
-    return Background(pixels, mask)
+    return Background(pixels, covered(pixels.shape, redraw, protect))

@@ -19,7 +19,6 @@ from detection.data.shards import Shards
 from detection.detections import Detections
 from detection.detector import Detector
 from detection.diffusiondet.model import DiffusionDet
-from detection.metrics import Scorer
 from tasks.device import device_for
 from tasks.progress import Progress
 from tasks.runtime import Runtime
@@ -90,8 +89,3 @@ def detect_all(detector: Detector, images: Shards, frames: Sequence[Record], run
         found += detector.detect(batch, [decode(images.image(start + at), detector.size) for at in range(len(batch))])
         progress(len(found))
     return found
-
-
-def scorer_for(real: Shards, truth: Sequence[Record], found: Sequence[Detections]) -> Scorer:
-    """By the protocol of the dataset that `real` is from."""
-    return Scorer(truth, found, real.header.things, lvis=real.header.source == "lvis")

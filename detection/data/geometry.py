@@ -1,5 +1,7 @@
 """Resize, clip, flip and shift a record's boxes. Layouts and real images share these."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -103,3 +105,12 @@ class Move:
 
 def _overlap(shift: int, side: int) -> tuple[slice, slice]:
     return slice(max(shift, 0), side + min(shift, 0)), slice(max(-shift, 0), side - max(shift, 0))
+
+
+def covered(shape: Sequence[int], boxes: Sequence[Box], spared: Sequence[Box]) -> np.ndarray:
+    """[H, W], true for the pixels that one of `boxes` touches and none of `spared` does."""
+    mask = np.zeros(shape[:2], bool)
+    for some, inside in ((boxes, True), (spared, False)):
+        for x1, y1, x2, y2 in (box.xyxy for box in some):
+            mask[max(math.floor(y1), 0) : math.ceil(y2), max(math.floor(x1), 0) : math.ceil(x2)] = inside
+    return mask

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from detection.data.geometry import Move, cropped, resized
+from detection.data.geometry import Move, covered, cropped, resized
 from detection.data.images import decode
 from detection.data.order import Stream, repeat_factors
 from detection.data.record import Box, Corners, Record
@@ -34,19 +34,12 @@ class Example:
         return self.record.id
 
 
-def _cells(xyxy: Sequence[float]) -> tuple[slice, slice]:
-    x1, y1, x2, y2 = xyxy
-    return slice(max(math.floor(y1), 0), math.ceil(y2)), slice(max(math.floor(x1), 0), math.ceil(x2))
-
-
 def _without_doubts(record: Record, pixels: np.ndarray, regions: Sequence[Corners]) -> tuple[Record, np.ndarray]:
     """Doubted regions are painted out, so that any detector learns them neither as object nor as background."""
     doubted = {tuple(region) for region in regions}
     record = record.with_boxes([box for box in record.boxes if box.xyxy not in doubted])
-    size, mask = (pixels.shape[1], pixels.shape[0]), np.zeros(pixels.shape[:2], bool)
-    for boxes, hidden in (([Box(0, region) for region in regions], True), (record.boxes, False)):
-        for box in resized(record.with_boxes(list(boxes)), size).boxes:
-            mask[_cells(box.xyxy)] = hidden
+    size, doubtful = (pixels.shape[1], pixels.shape[0]), record.with_boxes([Box(0, region) for region in regions])
+    mask = covered(pixels.shape, resized(doubtful, size).boxes, resized(record, size).boxes)
     return record, np.where(mask[..., None], pixels.mean(axis=(0, 1)).astype(np.uint8), pixels)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from detection.data.errors import InputError
 from detection.data.shards import Shards, splits_in
 from detection.detections import read_detections
-from detection.metrics import Scorer
+from detection.metrics import scorer_for
 from detection.results import score_files
 from tasks.inspection.artifact import Artifact
 from tasks.inspection.describe import as_text
@@ -25,7 +25,7 @@ def _stored(shards: Path, scores: Path) -> dict[str, Any]:
     )
     if strange := {each.image_id for each in found} - {record.id for record in truth.records}:
         raise InputError(f"{shards} has no held-out image {min(strange)}")
-    return Scorer(truth.records, found, truth.header.things, truth.header.source == "lvis").scores()
+    return scorer_for(truth.header, truth.records, found).scores()
 
 
 def evaluate(args: Namespace) -> None:

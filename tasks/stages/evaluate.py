@@ -7,8 +7,9 @@ from detection.data.files import write_json
 from detection.data.shards import Shards
 from detection.detections import read_detections, write_detections
 from detection.diffusiondet.model import DiffusionDet
+from detection.metrics import scorer_for
 from detection.resampling import Reweighted, bootstrap_weights
-from tasks.detecting import detect_all, scorer_for
+from tasks.detecting import detect_all
 from tasks.work import Summary, Work
 
 CONDITIONS = ("view", "time", "weather")
@@ -23,7 +24,7 @@ def run(work: Work) -> Summary:
         if isinstance(detector, DiffusionDet):
             detector.sampling = settings.diffusiondet
         write_detections(path, detect_all(detector, held_out, records, work.params.runtime))
-    scorer = scorer_for(held_out, records, read_detections(path))
+    scorer = scorer_for(held_out.header, records, read_detections(path))
     reweighted, (weights, groups) = Reweighted(scorer), bootstrap_weights(records)
     write_json(work.out / "resampled.json", {"groups": groups, "mAP": list(map(reweighted, weights))}, indent=None)
     slices = {}

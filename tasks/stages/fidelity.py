@@ -8,10 +8,11 @@ from detection.data.record import Record
 from detection.data.seeds import seed_for
 from detection.data.shards import Shards
 from detection.detections import write_detections
+from detection.metrics import scorer_for
 from geodiffusion.checkpoint import load_generator
 from geodiffusion.layouts import CUT_LAYOUTS, Request, large_enough
 from geodiffusion.probes import fidelity_layout, moved
-from tasks.detecting import detect_all, scorer_for
+from tasks.detecting import detect_all
 from tasks.realism import copying, distances
 from tasks.sampling import Sampling, sample_into_shards
 from tasks.work import Summary, Work
@@ -50,7 +51,7 @@ def run(work: Work) -> Summary:
     def score(name: str, images: Shards, truth: Sequence[Record]) -> Summary:
         found = detect_all(judge, images, truth, params.runtime)
         write_detections(work.out / f"detections_{name}.parquet", found)
-        return scorer_for(real, truth, found).scores()
+        return scorer_for(real.header, truth, found).scores()
 
     generated, truth, made = draw("generated", real.records)
     scores = {"oracle": score("oracle", real, truth), "generated": score("generated", generated, truth)}

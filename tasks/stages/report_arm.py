@@ -39,11 +39,11 @@ def _generator_seconds(work: Work, job: Job) -> float:
 
 
 def _result(work: Work, job: Job) -> Row:
-    scores = replace(job, kind="evaluate")
+    trained, scores = _summary(job), replace(job, kind="evaluate")
     resampled = read_json(scores.output / "resampled.json")
     return {
         **{key: getattr(job, key) for key in ("detector", "arm", "budget", "draw", "seed")},
-        **{key: _summary(job)[key] for key in ("real_images", "synthetic_images", "steps", "batch")},
+        **{key: trained[key] for key in ("real_images", "synthetic_images", "steps", "batch")},
         **_summary(scores),
         **{"resampled": resampled["mAP"], "groups": resampled["groups"]},
         "generator_seconds": _generator_seconds(work, job),

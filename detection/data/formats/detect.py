@@ -8,7 +8,7 @@ from detection.data.formats.folder import Folder, root_of
 from detection.data.formats.source import Source
 from detection.data.settings import Data, Format
 
-BY_SUFFIX: dict[str, Format] = {".json": "coco", ".xml": "voc", ".yaml": "yolo", ".yml": "yolo", ".names": "yolo"}
+BY_SUFFIX: dict[str, Format] = {".json": "coco", ".xml": "voc"}
 
 
 def open_folder(path: Path) -> Folder:
