@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test test-gpu lint
 
 install: .venv/installed
 
@@ -19,6 +19,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest
+
+test-gpu: install
+	$(BIN)/pytest -m gpu --dist=load
 
 lint: install
 	$(BIN)/ruff check .

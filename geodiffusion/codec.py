@@ -33,7 +33,7 @@ class Codec(nn.Module):
         images = pixels.permute(0, 3, 1, 2) / 127.5 - 1
         if self.vae is None:
             return pixel_unshuffle(images, FOLD), None
-        posterior, scale = self.vae.encode(images).latent_dist, self.vae.config.scaling_factor
+        posterior, scale = self.vae.encode(images.to(self.vae.dtype)).latent_dist, self.vae.config.scaling_factor
         return posterior.mean * scale, posterior.std * scale
 
     @torch.no_grad()
@@ -42,7 +42,7 @@ class Codec(nn.Module):
         if self.vae is None:
             images = pixel_shuffle(latents, FOLD)
         else:
-            images = self.vae.decode(latents / self.vae.config.scaling_factor).sample
+            images = self.vae.decode((latents / self.vae.config.scaling_factor).to(self.vae.dtype)).sample
         if not images.isfinite().all():
             raise FloatingPointError("the generator made pixels that are not finite")
         return ((images.float() + 1) * 127.5).round().clamp(0, 255).byte().permute(0, 2, 3, 1)

@@ -142,7 +142,7 @@ class Painter:
         return len(self._work)
 
     def drawings(self, sampler: Sampler | None = None, batch: int = 4) -> Iterator[Drawing]:
-        self.generator.placed_on("cuda" if torch.cuda.is_available() else "cpu")
+        self.generator.for_sampling("cuda" if torch.cuda.is_available() else "cpu")
         for start in range(0, len(self), batch):
             work = self._work[start : start + batch]
             backgrounds = [_background(path, request) if path else None for request, _, path in work]

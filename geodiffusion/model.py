@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from detection.data.record import Record
 from geodiffusion.canvas import Canvas
 from geodiffusion.codec import Codec
+from geodiffusion.compiling import compile_blocks
 from geodiffusion.location import Grid
 from geodiffusion.prompt import Prompter, Style
 
@@ -81,28 +82,42 @@ class Generator(nn.Module):
         ids = self.tokenizer([layout.prompt for layout in layouts], padding="max_length").input_ids
         if max(map(len, ids)) > self.tokenizer.model_max_length:
             raise ValueError("a prompt is too long for the text encoder: pass layouts through Prompter.fit")
-        text = self.text_encoder(torch.tensor(ids, device=self.unet.device))[0]
+        text = self.text_encoder(torch.tensor(ids).to(self.unet.device, non_blocking=True))[0]
         return Condition(text, None if self.canvas is None else self.canvas(layouts, *self.latent_shape[1:]))
 
-    def placed_on(self, device: torch.device | str) -> Generator:
-        """Convolutions are faster with channels last."""
-        return self.to(device).to(memory_format=torch.channels_last)
+    def for_sampling(
+        self, device: torch.device | str, dtype: torch.dtype = torch.float32, compiled: bool = False
+    ) -> Generator:
+        """Rounds the U-Net and the VAE to `dtype`, so save them first. Convolutions are faster with channels last."""
+        self.to(device).to(memory_format=torch.channels_last)
+        for part in (self.unet, self.codec):
+            nn.Module.to(part, dtype)  # diffusers' own `to` warns of a cast.
+        if compiled:
+            compile_blocks(self.unet, *([] if self.codec.vae is None else [self.codec.vae.decoder]))
+        return self
 
-    def checkpoint_gradients(self) -> None:
-        """Recompute activations in the backward pass: slower, in much less memory."""
-        self.unet.enable_gradient_checkpointing()
-        self.text_encoder.gradient_checkpointing_enable({"use_reentrant": False})
+    def for_training(self, device: torch.device | str, checkpointing: bool = False, compiled: bool = False) -> None:
+        """`checkpointing` recomputes activations in the backward pass: slower, in much less memory."""
+        self.to(device)
+        if self.codec.vae is not None:
+            self.unet.to(memory_format=torch.channels_last)
+        if checkpointing:
+            self.unet.enable_gradient_checkpointing()
+            self.text_encoder.gradient_checkpointing_enable({"use_reentrant": False})
+        if compiled:
+            compile_blocks(self.unet)
 
     def predict(self, noisy: Tensor, times: Tensor, condition: Condition) -> Tensor:
-        if condition.canvas is None:
-            return self.unet(noisy, times, condition.text).sample
-        with self.unet.conv_in.register_forward_hook(lambda _module, _input, features: features + condition.canvas):
-            return self.unet(noisy, times, condition.text).sample
+        given, canvas = (noisy.to(self.unet.dtype), times, condition.text.to(self.unet.dtype)), condition.canvas
+        if canvas is None:
+            return self.unet(*given).sample
+        with self.unet.conv_in.register_forward_hook(lambda _module, _input, features: features + canvas.to(features)):
+            return self.unet(*given).sample
 
     def forward(self, lessons: Sequence[Lesson]) -> Tensor:
         """The re-weighted denoising loss."""
-        clean = torch.stack([lesson.latent for lesson in lessons]).to(self.unet.device)
-        weights = torch.stack([lesson.weights for lesson in lessons]).to(clean.device)[:, None]
+        clean = torch.stack([lesson.latent for lesson in lessons]).to(self.unet.device, non_blocking=True)
+        weights = torch.stack([lesson.weights for lesson in lessons]).to(clean.device, non_blocking=True)[:, None]
         noise = torch.randn_like(clean)
         times = torch.randint(self.schedule.config.num_train_timesteps, (len(clean),), device=clean.device)
         condition = self.condition([lesson.layout for lesson in lessons])

@@ -73,11 +73,7 @@ def generate(
 
     One that has a background is inpainted, and has that background's size.
     """
-    device, sampler, count = (
-        generator.eval().unet.device,
-        sampler.effective() if sampler.fast else sampler,
-        len(layouts),
-    )
+    device, sampler, count = generator.eval().unet.device, sampler.effective(), len(layouts)
     scheduler, backgrounds = _scheduler(generator, sampler), backgrounds or [None] * count
     scheduler.set_timesteps(sampler.steps, device=device)
     guided_steps = math.ceil(sampler.guided * len(scheduler.timesteps)) if sampler.guidance > 1 else 0

@@ -1,9 +1,20 @@
 """Where a stage's models run."""
 
+import gc
+from collections.abc import Callable
+from typing import TypeVar
+
 import torch
 
 from detection.data.errors import InputError
+from tasks.progress import PREFIX
 from tasks.runtime import Runtime
+
+Result = TypeVar("Result")
+NO_ROOM = (
+    "one image does not fit in the GPU's free memory: try a smaller size or, "
+    "for fine-tuning, runtime.gradient_checkpointing or finetune.tune: lora"
+)
 
 
 def device_for(runtime: Runtime) -> torch.device:
@@ -14,6 +25,33 @@ def device_for(runtime: Runtime) -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
+def dtype_for(runtime: Runtime) -> torch.dtype:
+    return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[runtime.precision]
+
+
+def compiles(runtime: Runtime) -> bool:
+    return runtime.compile and device_for(runtime).type == "cuda"
+
+
 def autocast(runtime: Runtime) -> torch.autocast:
-    dtype = torch.float16 if runtime.precision == "fp16" else torch.bfloat16
-    return torch.autocast(device_for(runtime).type, dtype, enabled=runtime.precision != "fp32")
+    return torch.autocast(device_for(runtime).type, dtype_for(runtime), enabled=runtime.precision != "fp32")
+
+
+class Room:
+    """How many images the device takes at once."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.images = runtime.device_batch
+
+    def fit(self, work: Callable[[int], Result], wanted: int) -> Result:
+        """Call `work` with up to `wanted` images, and again with half as many whenever memory runs out."""
+        while True:
+            try:
+                return work(size := min(self.images, wanted))
+            except torch.OutOfMemoryError:
+                if size == 1:
+                    raise torch.OutOfMemoryError(NO_ROOM) from None
+            self.images = size // 2
+            gc.collect()
+            torch.cuda.empty_cache()
+            print(f"{PREFIX}out of memory: going on with {self.images} images at a time", flush=True)

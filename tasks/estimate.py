@@ -1,6 +1,5 @@
 """What a stage will cost, from a few steps of the real code on a few of the dataset's own images."""
 
-import itertools
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -29,12 +28,14 @@ from geodiffusion.layouts import Request
 from geodiffusion.probes import fidelity_layout
 from geodiffusion.tuning import tunable
 from tasks.detecting import detect_all
-from tasks.device import device_for
+from tasks.device import compiles, device_for
 from tasks.jobs import GENERATED, Job
 from tasks.params import Params
 from tasks.sampling import Sampling
 from tasks.sources import data_path, located
+from tasks.stages.fidelity import MOST_TRAINING_LAYOUTS
 from tasks.stages.ingest import source_of
+from tasks.timing import timed
 from tasks.training import Batches, train
 
 TRIAL_IMAGES, TRIAL_STEPS = 24, 8
@@ -56,11 +57,6 @@ class Speeds:
     image: Cost
 
 
-def _timed(work: Callable[[], Any]) -> tuple[float, Any]:
-    began, result = time.perf_counter(), work()
-    return time.perf_counter() - began, result
-
-
 def _bytes(model: torch.nn.Module) -> int:
     return sum(value.nbytes for value in model.state_dict().values())
 
@@ -70,8 +66,9 @@ class Estimator:
         self._params, self._scratch = params, scratch
         self._runtime = params.runtime.model_copy(update={"checkpoint_seconds": math.inf, "workers": 0})
         self._located: Callable[[str], str] = lambda name: located(name, workspace)
+        self._on_gpu = device_for(params.runtime).type == "cuda"
         self._detector = cache(self._time_detector)
-        reading, source = _timed(lambda: source_of(params.data, data_path(params, workspace), scratch / "drawn"))
+        reading, source = timed(lambda: source_of(params.data, data_path(params, workspace), scratch / "drawn"))
         sizes = {split: sum(entry.split == split for entry in source.entries) for split in ("train", "val", "test")}
         if not sizes["val"]:
             sizes["val"] = round(sum(sizes.values()) * params.data.val_percent / 100)
@@ -79,46 +76,52 @@ class Estimator:
         self._train, self._held_out, total = sizes["train"], sizes[params.evaluate.split], len(source.entries)
         some = sorted((e for e in source.entries if e.record.boxes and e.path), key=lambda e: seed_for(e.record.id))
         source.entries = [replace(entry, split="train") for entry in some[:TRIAL_IMAGES]]
-        seconds, _ = _timed(lambda: ingest(source, scratch / "shards", params.data))
+        seconds, _ = timed(lambda: ingest(source, scratch / "shards", params.data))
         stored = sum(path.stat().st_size for path in (scratch / "shards").iterdir())
         self._ingest = Cost(reading + seconds * total / len(source.entries), stored * total / len(source.entries))
         self._real = Shards(scratch / "shards", "train")
 
+    def _part(self, recipe: Recipe) -> int:
+        """The images in a trial step. On a CPU, a batch larger than the device's is timed on one part, and scaled."""
+        return recipe.batch if self._on_gpu else min(recipe.batch, self._runtime.device_batch)
+
+    def _warm(self, work: Callable[[], Any]) -> tuple[float, Any]:
+        """A GPU's first call also compiles, and chooses its kernels."""
+        if self._on_gpu:
+            work()
+        return timed(work)
+
     def _step(self, model: torch.nn.Module, batches: Batches, recipe: Recipe, **more: Any) -> float:
-        """A batch larger than the device's is timed on one part, and scaled."""
-        marks, part = list[float](), min(recipe.batch, self._runtime.device_batch)
+        marks, loads, runtime = list[float](), list[float](), self._params.runtime
 
         def marked(step: int) -> Sequence[Any]:
             marks.append(time.perf_counter())
-            return batches(step)
+            seconds, batch = timed(lambda: batches(step))
+            loads.append(seconds)
+            return batch
 
-        train(
-            model,
-            marked,
-            recipe,
-            steps=TRIAL_STEPS,
-            seed=0,
-            checkpoints=self._scratch / "none",
-            runtime=self._runtime,
-            **more,
-        )
-        together = min(self._runtime.processes, recipe.batch)
+        nowhere = self._scratch / "none"
+        train(model, marked, recipe, steps=TRIAL_STEPS, seed=0, checkpoints=nowhere, runtime=self._runtime, **more)
+        loading = median(loads[2:])
+        working = median(np.diff(marks[2:]) - loads[2:-1]) / min(runtime.processes, recipe.batch)
+        hidden = self._on_gpu and runtime.workers  # On a CPU, workers take their time from the same cores.
         return (
-            median(after - before for before, after in itertools.pairwise(marks[2:])) * recipe.batch / part / together
+            (max(working, loading / runtime.workers) if hidden else working + loading)
+            * recipe.batch
+            / self._part(recipe)
         )
 
     def _time_detector(self, section: str) -> Speeds:
         params, real = self._params, self._real
         settings = getattr(params, section)
-        start, detector = _timed(
+        start, detector = timed(
             lambda: new_detector(settings, [thing.name for thing in real.header.things], self._located)
         )
-        part = min(settings.train.batch, self._runtime.device_batch)
         mix = Mix(
             real,
             None,
             size=settings.size,
-            batch=part,
+            batch=self._part(settings.train),
             rule="equal",
             augment=params.augment,
             seed=0,
@@ -127,7 +130,7 @@ class Estimator:
         step = self._step(detector, mix, settings.train)
         if isinstance(detector, DiffusionDet):
             detector.sampling = params.evaluate.diffusiondet
-        seconds, found = _timed(lambda: detect_all(detector, real, real.records, self._runtime))
+        seconds, found = self._warm(lambda: detect_all(detector, real, real.records, self._runtime))
         image = Cost(seconds / len(real), 25 * sum(len(each.scores) for each in found) / len(real))
         return Speeds(Cost(start, _bytes(detector)), step, image)
 
@@ -140,7 +143,7 @@ class Estimator:
             settings.base and self._located(settings.base),
             settings.released,
         )
-        start, generator = _timed(
+        start, generator = timed(
             lambda: load_generator(self._located(released), names) if released else new_generator(settings, names, base)
         )
         records, device = real.records[: self._runtime.device_batch], device_for(self._runtime)
@@ -150,19 +153,19 @@ class Estimator:
                 np.stack([decode(real.image(at), settings.size) for at in range(len(records))]),
                 generator.codec,
             )
-            seconds, moments = _timed(lambda: encode_mirrors(codec.to(device), pixels, device))
+            seconds, moments = self._warm(lambda: encode_mirrors(codec.to(device), pixels, device))
             encoding = Cost(seconds / len(records), moments.nbytes / len(records))
             write_latents(self._scratch / "latents/some.safetensors", [record.id for record in records], moments)
-            part = params.finetune.model_copy(update={"batch": min(params.finetune.batch, self._runtime.device_batch)})
+            part = params.finetune.model_copy(update={"batch": self._part(params.finetune)})
             lessons = Lessons(records, Latents(self._scratch / "latents"), generator.prompter, part, 0)
-            if self._runtime.gradient_checkpointing:
-                generator.checkpoint_gradients()
             with tunable(generator, part):
+                generator.for_training(device, self._runtime.gradient_checkpointing, compiles(self._runtime))
                 step = self._step(generator, lessons, params.finetune, groups=parameter_groups(generator, part))
         requests = [Request(fidelity_layout(record, generator.prompter, settings.size)[0]) for record in records]
-        seconds, _ = _timed(lambda: list(Sampling(generator, params.sampler, self._runtime, real).images(requests)))
+        stored, sampling = _bytes(generator), Sampling(generator, params.sampler, self._runtime, real)
+        seconds, _ = self._warm(lambda: list(sampling.images(requests)))
         png = len(encode_png(Image.fromarray(decode(real.image(0), settings.size))))
-        return Speeds(Cost(start, _bytes(generator)), step, Cost(seconds / len(requests), png)), encoding
+        return Speeds(Cost(start, stored), step, Cost(seconds / len(requests), png)), encoding
 
     def _training(self, job: Job, images: int) -> Cost:
         params = self._params
@@ -207,7 +210,7 @@ class Estimator:
                 return self._each(self._detector(str(job.detector)), 2 * self._held_out)
             case "fidelity":
                 layouts = min(params.fidelity.images or self._held_out, self._held_out)
-                count = layouts * (1 + 2 * params.fidelity.moved) + min(layouts, images, 1000)
+                count = layouts * (1 + 2 * params.fidelity.moved) + min(layouts, images, MOST_TRAINING_LAYOUTS)
                 drawing, judging = self._each(self._generator[0], count), self._each(self._detector("judge"), 2 * count)
                 return Cost(drawing.seconds + judging.seconds, drawing.bytes)
         return Cost()

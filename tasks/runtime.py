@@ -11,7 +11,9 @@ THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 class Runtime(Settings):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
-    """Of training and sampling. Weights, box maths and scoring stay in fp32."""
+    """Of training and sampling. Stored weights, box maths and scoring stay in fp32."""
+    compile: bool = False
+    """On a GPU, compile the generator: minutes at the start of each stage, for faster steps."""
     jobs: Count = 1
     """The most stages that run side by side."""
     processes: Count = 1
@@ -21,7 +23,7 @@ class Runtime(Settings):
     workers: Natural = 0
     """Processes that load a training stage's batches."""
     device_batch: Count = 16
-    """The most images on a device at once. Larger training batches accumulate."""
+    """The most images on a device at once. Larger training batches accumulate. It halves when memory runs out."""
     gradient_checkpointing: bool = False
     """Fine-tune in less memory, and more time."""
     checkpoint_seconds: NonNegative = 300

@@ -3,22 +3,23 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-import torch
 from PIL import Image
 
 from detection.data.images import decode, encode_png
 from detection.data.shards import Header, Shards, shard_path, write_shard
+from geodiffusion.compiling import uncompiled
 from geodiffusion.defaults import sampler_for
 from geodiffusion.inpainting import Background, background
 from geodiffusion.layouts import Request
 from geodiffusion.model import Generator
 from geodiffusion.sampler import generate
 from geodiffusion.settings import Sampler
-from tasks.device import autocast, device_for
-from tasks.progress import PREFIX, Progress
+from tasks.device import Room, compiles, device_for, dtype_for
+from tasks.progress import Progress
 from tasks.runtime import Runtime
 from tasks.team import finish_together, rank_and_size
 from tasks.work import Summary, Work
@@ -28,8 +29,8 @@ class Sampling:
     """A generator on its device. The batch halves when memory runs out, which changes no image's noise."""
 
     def __init__(self, generator: Generator, sampler: Sampler | None, runtime: Runtime, real: Shards) -> None:
-        self.generator, self.sampler = generator.placed_on(device_for(runtime)), sampler_for(generator, sampler)
-        self._runtime, self._batch, self._real = runtime, runtime.device_batch, real
+        self.generator = generator.for_sampling(device_for(runtime), dtype_for(runtime), compiles(runtime))
+        self.sampler, self._room, self._real = sampler_for(generator, sampler), Room(runtime), real
         self._rows = {record.id: row for row, record in enumerate(real.records)}
 
     def _background(self, request: Request) -> Background | None:
@@ -38,20 +39,16 @@ class Sampling:
         image = self._real.image(self._rows[str(request.layout.source_layout)])
         return background(decode(image, self.generator.settings.size), request.redraw, request.untouched)
 
+    def _first(self, requests: Sequence[Request], count: int) -> list[np.ndarray]:
+        batch = requests[:count]
+        with uncompiled(when=count < self._room.images):
+            backgrounds = list(map(self._background, batch))
+            return generate(self.generator, [each.layout for each in batch], self.sampler, backgrounds)
+
     def images(self, requests: Sequence[Request]) -> Iterator[np.ndarray]:
-        while batch := requests[: self._batch]:
-            try:
-                with autocast(self._runtime):
-                    backgrounds = list(map(self._background, batch))
-                    made = generate(self.generator, [each.layout for each in batch], self.sampler, backgrounds)
-            except torch.OutOfMemoryError:
-                if len(batch) == 1:
-                    raise
-                self._batch = len(batch) // 2
-                print(f"{PREFIX}out of memory: going on with batches of {self._batch}", flush=True)
-                continue
-            yield from made
-            requests = requests[len(batch) :]
+        while requests:
+            yield from (made := self._room.fit(partial(self._first, requests), len(requests)))
+            requests = requests[len(made) :]
 
 
 def sample_into_shards(

@@ -8,6 +8,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from detection.data.errors import InputError, first_few
 from detection.data.seeds import seed_for
 from detection.data.settings import Recipe
 from tasks.checkpoints import load_checkpoint, save_checkpoint
-from tasks.device import autocast, device_for
+from tasks.device import Room, autocast, device_for
 from tasks.muon import Muon
 from tasks.progress import Progress
 from tasks.runtime import Runtime
@@ -90,26 +91,41 @@ class _State:
             if part.startswith("optimizer.")
         }
         self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
+        for weight, state in self.optimizer.state.items():  # A fused step needs them laid out as their weight is.
+            state.update({key: torch.empty_like(weight).copy_(value) for key, value in state.items() if value.dim()})
         self.losses = parts["run"]["losses"].tolist()
 
 
-def _backward(state: _State, batch: Sequence[Any], step: int, seed: int, runtime: Runtime, team: Accelerator) -> float:
-    """Accumulate the batch's gradients in parts, which the processes share, and return its loss."""
-    size = min(runtime.device_batch, math.ceil(len(batch) / team.num_processes))
-    total = torch.zeros((), device=team.device)
-    for start in range(0, len(batch), size)[team.process_index :: team.num_processes]:
+def _accumulate(
+    state: _State, batch: Sequence[Any], own: range, step: int, seed: int, runtime: Runtime, size: int
+) -> Tensor:
+    """The gradients of this process's share of the batch, in parts of `size`, and its share of the loss."""
+    state.optimizer.zero_grad()
+    parts, losses = {start: batch[start : min(start + size, own.stop)] for start in own[::size]}, []
+    for start, part in parts.items():
         torch.manual_seed(seed_for("step", seed, step, start))
-        part = batch[start : start + size]
         with autocast(runtime):
             loss = state.model(part) * (len(part) / len(batch))
+        state.scaler.scale(loss).backward()
+        losses.append(loss.detach())
+    for part, loss in zip(parts.values(), losses, strict=True):  # Only now, as reading a loss stalls a GPU.
         if not loss.isfinite():
             ids = first_few([example.id for example in part], most=16)
             raise InputError(f"the loss is {loss.item()} at step {step + 1}, on images {ids}: try a lower lr")
-        state.scaler.scale(loss).backward()
-        total += loss.detach()
+    return sum(losses, torch.zeros((), device=device_for(runtime)))
+
+
+def _backward(
+    state: _State, batch: Sequence[Any], step: int, seed: int, runtime: Runtime, team: Accelerator, room: Room
+) -> float:
+    """The whole batch's gradients, which the processes share, and its loss."""
+    share = math.ceil(len(batch) / team.num_processes)
+    own = range(len(batch))[team.process_index * share :][:share]
+    total = room.fit(partial(_accumulate, state, batch, own, step, seed, runtime), share)
     if team.num_processes > 1:
         for value in state.trainable.values():
-            value.grad = team.reduce(torch.zeros_like(value) if value.grad is None else value.grad, "sum")
+            gradient = torch.zeros_like(value) if value.grad is None else value.grad
+            value.grad = gradient.copy_(team.reduce(gradient.contiguous(), "sum"))
         total = team.reduce(total, "sum")
     return total.item()
 
@@ -154,13 +170,13 @@ def train(
 
     todo, losses = range(len(state.losses), steps), state.losses
     loading: dict[str, Any] = {"collate_fn": list, "num_workers": runtime.workers, "worker_init_fn": ignore_signals}
-    progress, saved_at = Progress("steps", steps, todo.start), time.monotonic()
+    progress, saved_at, room = Progress("steps", steps, todo.start), time.monotonic(), Room(runtime)
     with deferred_stop() as stop:
         for step, batch in zip(todo, DataLoader(_Steps(batches), None, sampler=todo, **loading), strict=True):
             for group, rate in zip(optimizer.param_groups, rates, strict=True):
                 group["lr"] = rate * lr_factor(recipe, step, steps)
             counted = model.get_buffer(tally).clone() if tally else 0
-            losses.append(_backward(state, batch, step, seed, runtime, team))
+            losses.append(_backward(state, batch, step, seed, runtime, team, room))
             if tally:
                 model.get_buffer(tally).copy_(counted + team.reduce(model.get_buffer(tally) - counted, "sum"))
             _update(state, recipe, step)

@@ -13,6 +13,11 @@ settings.register_profile("quick", max_examples=40, derandomize=True, deadline=N
 settings.load_profile("quick")
 
 
+def pytest_configure(config):
+    if config.getoption("markexpr") != "gpu":  # The rest compare bits, which only a CPU repeats.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 @pytest.fixture(scope="session")
 def real_data():
     if not os.environ.get("GEODIFFUSION_TEST_DATA"):

@@ -140,6 +140,7 @@ fidelity:
 runtime:                 # changing these reruns nothing
   device: auto
   precision: fp32
+  compile: false         # the generator, on a GPU
   jobs: 2                # the most stages side by side
   processes: 1           # for each training or sampling stage
   threads: null          # for each process; null shares the cores

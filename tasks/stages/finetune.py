@@ -11,6 +11,7 @@ from detection.data.overlay import overlay, side_by_side
 from detection.data.seeds import rng_for, seed_for
 from detection.data.shards import Shards
 from geodiffusion.checkpoint import load_generator, new_generator, save_generator
+from geodiffusion.compiling import uncompiled
 from geodiffusion.defaults import sampler_for
 from geodiffusion.finetuning import Lessons, parameter_groups
 from geodiffusion.latents import Latents
@@ -19,6 +20,7 @@ from geodiffusion.model import Generator
 from geodiffusion.probes import fidelity_layout
 from geodiffusion.released import CONFIG, check_agreement, read_released
 from geodiffusion.tuning import tunable
+from tasks.device import compiles, device_for
 from tasks.sampling import Sampling
 from tasks.tables import write_losses
 from tasks.team import finish_together
@@ -35,7 +37,8 @@ def _preview(work: Work, generator: Generator, real: Shards, steps: int) -> None
     layouts = [
         fidelity_layout(each, generator.prompter, generator.settings.size)[0] for each in real.records[:PREVIEWS]
     ]
-    images = Sampling(generator, sampler, work.params.runtime, real).images(list(map(Request, layouts)))
+    with uncompiled():
+        images = list(Sampling(generator, sampler, work.params.runtime, real).images(list(map(Request, layouts))))
     pictures = [
         overlay(Image.fromarray(pixels), [(box, generator.class_names[box.label]) for box in layout.boxes])
         for pixels, layout in zip(images, layouts, strict=True)
@@ -70,10 +73,9 @@ def run(work: Work) -> Summary:
     torch.manual_seed(seed)
     base = settings.base and work.located(settings.base)
     generator = new_generator(settings, real.header.class_names, base, recipe.untrained_text)
-    if runtime.gradient_checkpointing:
-        generator.checkpoint_gradients()
     lessons = Lessons(real.records, Latents(work.input("encode")), generator.prompter, recipe, seed)
     with tunable(generator, recipe):
+        generator.for_training(device_for(runtime), runtime.gradient_checkpointing, compiles(runtime))
         groups = parameter_groups(generator, recipe)
         losses = train(
             generator,

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from learning import detector
 from safetensors.torch import save_file
 from samples import NAMES, smoke
 from torchvision.ops import MultiScaleRoIAlign
@@ -20,13 +21,6 @@ from tasks.training import train
 
 EACH = pytest.mark.parametrize("kind", ["faster_rcnn", "diffusiondet", "mmdet"])
 GREY = np.full((48, 64, 3), 90, np.uint8)
-
-
-def detector(kind, **changes):
-    torch.manual_seed(0)
-    if kind == "mmdet":
-        kind, changes = "faster_rcnn", {"faster_rcnn__mmdet": "faster_rcnn", **changes}
-    return new_detector(getattr(smoke(**changes), kind), NAMES)
 
 
 @EACH

@@ -5,60 +5,18 @@ import numpy as np
 import pytest
 import torch
 from diffusers import DDIMScheduler, DPMSolverMultistepScheduler, PNDMScheduler, StableDiffusionPipeline
+from learning import SIZE, finetune, layouts, lessons, obedience, start
 from samples import COLOURS, NAMES, smoke
 
 from detection.data.errors import InputError
 from detection.data.geometry import resized
-from detection.data.images import decode
-from detection.data.shards import Shards
 from geodiffusion.checkpoint import load_generator, new_generator, save_generator
 from geodiffusion.codec import Codec
-from geodiffusion.finetuning import Lessons, parameter_groups
+from geodiffusion.finetuning import parameter_groups
 from geodiffusion.inpainting import background
-from geodiffusion.latents import Latents, encode_mirrors, write_latents
 from geodiffusion.location import Grid
-from geodiffusion.probes import fidelity_layout
 from geodiffusion.sampler import generate, starting_noise
 from geodiffusion.settings import Sampler
-from geodiffusion.tuning import tunable
-from tasks.training import train
-
-SIZE = (64, 48)
-
-
-def start(params):
-    torch.manual_seed(0)
-    return new_generator(params.generator, NAMES)
-
-
-def lessons(generator, params, squares, folder):
-    real = Shards(squares, "train")
-    pixels = np.stack([decode(real.image(index), SIZE) for index in range(len(real))])
-    moments = encode_mirrors(generator.codec, pixels, torch.device("cpu"))
-    write_latents(folder / "latents.safetensors", [record.id for record in real.records], moments)
-    return Lessons(real.records, Latents(folder), generator.prompter, params.finetune, 0)
-
-
-def finetune(generator, params, squares, folder):
-    batches, recipe = lessons(generator, params, squares, folder), params.finetune
-    more = {"steps": recipe.steps, "seed": 0, "checkpoints": folder / "state", "runtime": params.runtime}
-    with tunable(generator, recipe):
-        return train(generator, batches, recipe, groups=parameter_groups(generator, recipe), **more)
-
-
-def layouts(generator, squares):
-    return [fidelity_layout(record, generator.prompter, SIZE)[0] for record in Shards(squares, "val").records]
-
-
-def obedience(images, layouts):
-    """The overlap between where each colour was asked for and where it was drawn."""
-    nearest = np.linalg.norm(np.stack(images)[..., None, :] - np.array([*COLOURS, (128, 128, 128)]), axis=-1).argmin(-1)
-    asked = np.full_like(nearest, 2)
-    for mask, layout in zip(asked, layouts, strict=True):
-        for box in layout.boxes:
-            x1, y1, x2, y2 = map(round, box.xyxy)
-            mask[y1:y2, x1:x2] = box.label
-    return ((nearest == asked) & (asked < 2)).sum() / ((nearest < 2) | (asked < 2)).sum()
 
 
 def test_it_learns_to_draw_unseen_layouts_and_its_saved_copy_agrees(squares, tmp_path):
@@ -198,7 +156,7 @@ def test_only_the_chosen_weights_move_and_the_result_is_a_plain_checkpoint(
         generator={"base": str(stable_diffusion), "conditioning": "tokens"}, finetune={"steps": 3, **settings}
     )
     generator = start(params)
-    generator.checkpoint_gradients()
+    generator.for_training("cpu", checkpointing=True)
     finetune(generator, params, squares, tmp_path)
     save_generator(generator, tmp_path / "saved")
     after, changed = load_generator(tmp_path / "saved").state_dict(), set()
@@ -231,3 +189,23 @@ def test_a_base_that_lacks_its_vocabulary_is_refused(stable_diffusion, tmp_path)
     )
     with pytest.raises(InputError, match="cannot load the tokenizer"):
         start(smoke(generator__base=str(tmp_path / "base")))
+
+
+def test_stable_diffusion_resumes_to_the_same_weights(stable_diffusion, squares, tmp_path):
+    """Its kernels are laid out with channels last, and a checkpoint's are not."""
+    settings = {"steps": 4, "optimizer": "adamw"}
+    params = smoke(generator__base=str(stable_diffusion), finetune=settings, runtime__checkpoint_seconds=0)
+    whole, resumed = start(params), start(params)
+    finetune(whole, params, squares, tmp_path)
+    max((tmp_path / "state").iterdir()).unlink()
+    finetune(resumed, params, squares, tmp_path)
+    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), atol=0, rtol=0)
+
+
+def test_sampling_in_bfloat16_stays_close_to_float32(stable_diffusion, squares):
+    generator, sampler = start(smoke(generator__base=str(stable_diffusion))), Sampler(name="dpm", steps=4)
+    asked, grey = layouts(generator, squares)[:2], np.full((48, 64, 3), 128, np.uint8)
+    backgrounds = [None, background(grey, asked[1].boxes)]
+    exact = np.array(generate(generator, asked, sampler, backgrounds), int)
+    rounded = generate(generator.for_sampling("cpu", torch.bfloat16), asked, sampler, backgrounds)
+    assert 0 < np.abs(exact - rounded).mean() < 0.1 * exact.std()

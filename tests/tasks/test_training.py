@@ -101,3 +101,17 @@ def test_the_rate_follows_the_batch(optimizer, scale, tmp_path):
         return model.slope.item()
 
     assert slope("a", lr=0.02, lr_batch=16) == pytest.approx(slope("b", lr=0.02 * scale))
+
+
+def test_a_step_that_runs_out_of_memory_is_done_again_in_smaller_parts(tmp_path, monkeypatch, capsys):
+    whole, forward, sizes = fit(tmp_path / "whole", noise=0), Line.forward, []
+
+    def cramped(model, part):
+        sizes.append(len(part))
+        if len(part) > 2 or sizes == [4, 2, 2]:  # The second time, half of the gradient has been gathered.
+            raise torch.OutOfMemoryError
+        return forward(model, part)
+
+    monkeypatch.setattr(Line, "forward", cramped)
+    assert fit(tmp_path / "parts", noise=0)[0] == pytest.approx(whole[0], 1e-4)
+    assert sizes == [4, 2, 2, *[1] * 48] and capsys.readouterr().out.count("out of memory") == 2
