@@ -8,10 +8,11 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from benchmarks.measure import show, timed
+from benchmarks.measure import show
 from detection.data.record import Box, Category, Record
 from detection.detections import Detections
 from detection.metrics import Scorer
+from tasks.timing import timed
 
 IMAGES, BOXES, DETECTIONS, CLASSES = 15_000, 8, 100, 10
 

@@ -2,17 +2,16 @@
 U-Net and text weights. Two fine-tuning steps, a save, a reload and sampling at 800×456."""
 
 import gc
-import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from diffusers import AutoencoderKL, UNet2DConditionModel
-from transformers import CLIPTextConfig, CLIPTextModel
+from diffusers import AutoencoderKL
 
-from benchmarks.measure import peak_gb, show, timed
+from benchmarks.blanks import write_base
+from benchmarks.measure import peak_gb, show
 from benchmarks.stages import run, workspace
 from detection.data.images import decode
 from detection.data.shards import Shards
@@ -23,15 +22,8 @@ from geodiffusion.probes import fidelity_layout
 from geodiffusion.sampler import generate
 from tasks.jobs import Job
 from tasks.params import Params
+from tasks.timing import timed
 from tasks.training import train
-
-
-def _write_base(configs: Path, base: Path) -> None:
-    for part in ("tokenizer", "scheduler"):
-        shutil.copytree(configs / part, base / part)
-    AutoencoderKL.from_pretrained("stabilityai/sd-vae-ft-mse").save_pretrained(base / "vae")
-    CLIPTextModel(CLIPTextConfig.from_pretrained(configs / "text_encoder")).save_pretrained(base / "text_encoder")
-    UNet2DConditionModel.from_config(UNet2DConditionModel.load_config(configs / "unet")).save_pretrained(base / "unet")
 
 
 def _tune(params: Params, real: Shards) -> None:
@@ -48,7 +40,7 @@ def _tune(params: Params, real: Shards) -> None:
     write_latents(Path("latents/one.safetensors"), [real.records[0].id], moments)
     recipe, groups = params.finetune, parameter_groups(generator, params.finetune)
     lessons = Lessons(real.records[:1], Latents(Path("latents")), generator.prompter, recipe, 0)
-    generator.checkpoint_gradients()
+    generator.for_training("cpu", checkpointing=True)
     seconds, losses = timed(
         lambda: train(
             generator,
@@ -68,7 +60,7 @@ def _tune(params: Params, real: Shards) -> None:
 def main(data: Path) -> None:
     settings = [f"data.path={data / 'nuscenes_3samples'}", "generator.base=base", "finetune.batch=1", "sampler.steps=2"]
     with workspace(*settings, "runtime={device: cpu, precision: fp32, workers: 0}", preset="nuimages") as params:
-        _write_base(data / "sd15_config", Path("base"))
+        write_base(data / "sd15_config", Path("base"), AutoencoderKL.from_pretrained("stabilityai/sd-vae-ft-mse"))
         run(Job("ingest"))
         real = Shards(Job("ingest").output, "train").where(lambda record: len(record.boxes) > 5)
         _tune(params, real)
@@ -76,7 +68,7 @@ def main(data: Path) -> None:
         seconds, generator = timed(lambda: load_generator("tuned"))
         show("reload", seconds=seconds)
         layout = replace(fidelity_layout(real.records[0], generator.prompter, params.generator.size)[0], seed=0)
-        seconds, [image] = timed(lambda: generate(generator.placed_on("cpu"), [layout], params.sampler))
+        seconds, [image] = timed(lambda: generate(generator.for_sampling("cpu"), [layout], params.sampler))
         show("sample, 2 steps", seconds=seconds, shape=image.shape, deviation=float(np.std(image)), peak_gb=peak_gb())
 
 

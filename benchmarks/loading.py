@@ -6,13 +6,14 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.measure import show, timed
+from benchmarks.measure import show
 from benchmarks.stages import run, workspace
 from detection.checkpoint import new_detector
 from detection.data.mix import KEEP_DECODED_BELOW, Example, Mix
 from detection.data.shards import Shards, shard_path, write_shard
 from tasks.jobs import Job
 from tasks.params import Params
+from tasks.timing import timed
 from tasks.training import train
 
 

@@ -4,15 +4,11 @@ import json
 import resource
 import subprocess
 import sys
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-
-def timed(work: Callable[[], Any]) -> tuple[float, Any]:
-    began, result = time.perf_counter(), work()
-    return time.perf_counter() - began, result
+from tasks.timing import timed
 
 
 def peak_gb() -> float:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from diffusers import PNDMScheduler, StableDiffusionPipeline
 
-from benchmarks.measure import show, timed
+from benchmarks.measure import show
 from benchmarks.stages import FINETUNE, TO_A_GENERATOR, run, workspace
+from benchmarks.stock import Stock
 from detection.checkpoint import load_detector
 from detection.data.record import Record
 from detection.data.shards import Shards
@@ -23,6 +23,7 @@ from geodiffusion.sampler import starting_noise, velocity
 from geodiffusion.settings import Sampler
 from tasks.jobs import Job
 from tasks.sampling import Sampling
+from tasks.timing import timed
 
 GUIDANCE = 1.5
 SAMPLERS = {
@@ -36,24 +37,15 @@ SAMPLERS = {
 
 
 @torch.inference_mode()
-def _stock(generator: Generator, layout: Record) -> np.ndarray:
+def _stock(stock: Stock, generator: Generator, layout: Record) -> np.ndarray:
     """One layout through the stock pipeline, with 100 PLMS steps. Hooks give it the canvas, and v-predictions."""
-    as_stock = {"prediction_type": "v_prediction", "skip_prk_steps": True, "steps_offset": 1, "clip_sample": False}
-    scheduler = PNDMScheduler.from_config(generator.schedule_config | as_stock)
-    parts = (None, generator.text_encoder, generator.tokenizer, generator.unet, scheduler, None, None)
-    pipeline, noise = (
-        StableDiffusionPipeline(*parts, requires_safety_checker=False),
-        starting_noise(generator, [layout]),
-    )
-    pipeline.set_progress_bar_config(disable=True)
-    canvas, size = generator.condition([emptied(layout), layout]).canvas, [8 * side for side in noise.shape[2:]]
+    noise = starting_noise(generator, [layout])
+    canvas, size = generator.condition([emptied(layout), layout]).canvas, [8 * side for side in noise.shape[:1:-1]]
     with (
         generator.unet.conv_in.register_forward_hook(lambda _module, _input, features: features + canvas),
         generator.unet.register_forward_hook(lambda _module, given, out: (velocity(generator, *given[:2], out[0]),)),
     ):
-        latents = pipeline(
-            layout.prompt, *size, 100, guidance_scale=GUIDANCE, latents=noise, output_type="latent"
-        ).images
+        latents = stock([layout.prompt], size, 100, guidance_scale=GUIDANCE, latents=noise, output_type="latent")
     return generator.codec.decode(latents)[0].numpy()
 
 
@@ -71,7 +63,8 @@ def main(data: Path) -> None:
                 "platelets": scores["classes"]["Platelets"]["AP"]
             }
 
-        baseline, images = timed(lambda: [_stock(generator, layout) for layout in layouts])
+        stock = Stock(generator, prediction_type="v_prediction", skip_prk_steps=True, steps_offset=1, clip_sample=False)
+        baseline, images = timed(lambda: [_stock(stock, generator, layout) for layout in layouts])
         show("stock, plms 100", seconds=baseline, images=len(images), **fidelity(images))
         for name, sampler in SAMPLERS.items():
             ours = Sampling(generator, sampler, params.runtime, real).images(list(map(Request, layouts)))

@@ -7,23 +7,27 @@ import argparse
 import gc
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from statistics import median
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
-from diffusers import AutoencoderKL, PNDMScheduler, StableDiffusionPipeline, UNet2DConditionModel
+from diffusers import AutoencoderKL, UNet2DConditionModel
 from torch.utils.flop_counter import FlopCounterMode
 from transformers import CLIPTextConfig, CLIPTextModel
 
-from benchmarks.measure import show, timed
+from benchmarks.measure import show
+from benchmarks.stock import Stock
 from detection.data.record import Box, Record
 from geodiffusion.codec import Codec
+from geodiffusion.compiling import uncompiled
 from geodiffusion.location import Grid
 from geodiffusion.model import Generator, Lesson
 from geodiffusion.sampler import generate
 from geodiffusion.small import small_tokenizer
+from tasks.timing import timed
 
 SCHEDULE = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear", "steps_offset": 1}
 SCHEDULE |= {"skip_prk_steps": True, "clip_sample": False}
@@ -55,99 +59,82 @@ def _generator(size: tuple[int, int], tiny: bool) -> Generator:
 
 
 class Bench:
+    """Every side uses the one copy of the weights, in its own layout."""
+
     def __init__(self, args: argparse.Namespace) -> None:
         self.args, self.device = args, "cuda" if torch.cuda.is_available() else "cpu"
-        self.generator = _generator(args.size, args.tiny).to(self.device)
+        self.dtype = torch.bfloat16 if args.precision == "bf16" else torch.float32
+        with torch.device(self.device):
+            self.generator = _generator(args.size, args.tiny)
+        self.generator.codec.to(self.dtype)
         cars = Record("a", *args.size, (Box(0, (8, 8, 40, 40)),) * 9, view="front")
         layout = self.generator.prompter.fit(cars, np.random.default_rng(0))
         self.layouts = [replace(layout, seed=seed) for seed in range(args.batch)]
+        self.sides = ("stock", "ours", "compiled") if args.compile else ("stock", "ours")
+        self.counts_flops = self.device == "cuda" or args.tiny
 
-    def seconds(self, work: Callable[[], Any]) -> float:
-        seconds, _ = timed(lambda: (work(), torch.cuda.synchronize() if self.device == "cuda" else None))
-        return seconds
+    def seconds(self, side: str, work: Callable[[], Any]) -> float:
+        with uncompiled(when=side != "compiled"):
+            return timed(lambda: (work(), torch.cuda.synchronize() if self.device == "cuda" else None))[0]
 
-    def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device, torch.bfloat16, enabled=self.args.precision == "bf16")
-
-    def ours(self, name: str, steps: int) -> None:
-        sampler: Any = SimpleNamespace(name=name, steps=steps, guidance=5.0, guided=1.0, fast=False)
-        with self.autocast():
-            generate(self.generator, self.layouts, sampler)
-
-    def stock(self, steps: int, count: int) -> None:
-        ours = self.generator
-        parts = (ours.codec.vae, ours.text_encoder, ours.tokenizer, ours.unet, PNDMScheduler.from_config(SCHEDULE))
-        pipeline = StableDiffusionPipeline(*parts, None, None, requires_safety_checker=False)
-        pipeline.set_progress_bar_config(disable=True)
-        with self.autocast():
-            pipeline(
-                [self.layouts[0].prompt] * count, *self.args.size[::-1], steps, guidance_scale=5.0, output_type="np"
-            )
-
-    def lay_out(self, ours: bool) -> None:
-        self.generator.to(memory_format=torch.contiguous_format)
-        if ours:
-            self.generator.placed_on(self.device)
-
-    def sampling(self) -> None:
-        args, times = self.args, {True: list[float](), False: list[float]()}
-        work = {True: lambda: self.ours("plms", args.steps), False: lambda: self.stock(args.steps, args.batch)}
-        for ours in (False, True) * (args.repeats + 1):
-            self.lay_out(ours)
-            times[ours].append(self.seconds(work[ours]))
-        stock, ours_seconds = median(times[False][1:]), median(times[True][1:])
-        show(
-            "equal sampler", steps=args.steps, stock_seconds=stock, our_seconds=ours_seconds, ratio=stock / ours_seconds
-        )
-        if self.device == "cuda" or args.tiny:
-            fast = self.seconds(lambda: self.ours("dpm", 20)) / args.batch
-            with FlopCounterMode(display=False) as flops:
-                self.ours("dpm", 20)
-            self.lay_out(False)
-            baseline, rate = (
-                self.seconds(lambda: self.stock(100, 1)),
-                flops.get_total_flops() / args.batch / fast / 1e12,
-            )
-            show(
-                "fast sampler", images_per_second=1 / fast, ratio=baseline / fast, share_of_peak=rate / args.peak_tflops
-            )
+    def compare(
+        self, name: str, work: Callable[[str], Any], prepare: Callable[[str], Any], stock_images: int, runs: int
+    ) -> None:
+        """Medians of `runs`, after one that warms up and compiles. Our sides do a whole batch."""
+        rates = {}
+        for side in self.sides:
+            if side == "stock":
+                self.generator.to(memory_format=torch.contiguous_format)
+            prepare(side)
+            first, *times = (self.seconds(side, partial(work, side)) for _ in range(runs + 1))
+            rates[side] = (stock_images if side == "stock" else self.args.batch) / median(times)
+            about = {"images_per_second": rates[side], "ratio": rates[side] / rates["stock"]}
+            about |= {"seconds": median(times), "spread": max(times) - min(times), "first_seconds": first}
+            if self.counts_flops and side == self.sides[-1]:
+                with FlopCounterMode(display=False) as flops, uncompiled():
+                    work(side)
+                about["share_of_peak"] = flops.get_total_flops() / median(times) / 1e12 / self.args.peak_tflops
+            show(f"{name}, {side}", **about)
 
     def finetuning(self) -> None:
-        generator, seconds = self.generator.train(), {}
-        pixels = torch.randint(256, (self.args.batch, *self.args.size[::-1], 3), dtype=torch.uint8, device=self.device)
-        stored, tuned = generator.codec.encode(pixels)[0].cpu(), [p for p in generator.parameters() if p.requires_grad]
+        generator, args, optimizer = self.generator.train(), self.args, list[torch.optim.Optimizer]()
+        pixels = torch.randint(256, (args.batch, *args.size[::-1], 3), dtype=torch.uint8, device=self.device)
+        stored = generator.codec.encode(pixels)[0].float().cpu()
+        tuned, weights = [p for p in generator.parameters() if p.requires_grad], torch.ones(stored.shape[2:])
 
-        def step(optimizer: torch.optim.Optimizer, ours: bool) -> None:
-            with self.autocast():
-                latents = stored if ours else generator.codec.encode(pixels)[0].float()
-                weights = torch.ones(latents.shape[2:])
+        def prepare(side: str) -> None:
+            if side != "stock":
+                generator.for_training(self.device, compiled=side == "compiled")
+            optimizer[:] = [torch.optim.AdamW(tuned, 4e-5, fused=side != "stock" or None)]
+            gc.collect()
+
+        def step(side: str) -> None:
+            latents = generator.codec.encode(pixels)[0].float() if side == "stock" else stored
+            with torch.autocast(self.device, self.dtype, enabled=args.precision != "fp32"):
                 loss = generator([Lesson(*pair, weights) for pair in zip(self.layouts, latents, strict=True)])
             loss.backward()
             torch.nn.utils.clip_grad_norm_(tuned, 1.0)
-            optimizer.step()
-            optimizer.zero_grad()
+            optimizer[0].step()
+            optimizer[0].zero_grad()
 
-        for ours in (False, True):
-            self.lay_out(ours)
-            optimizer = torch.optim.AdamW(tuned, 4e-5, fused=ours or None)
-            times = [self.seconds(lambda: step(optimizer, ours)) for _ in range(self.args.repeats + 1)]  # noqa: B023
-            seconds[ours] = median(times[1:])
-            if ours:
-                with FlopCounterMode(display=False) as flops:
-                    step(optimizer, ours) if self.device == "cuda" or self.args.tiny else None
-            optimizer.state.clear()
-            gc.collect()
-        rate, share = (
-            self.args.batch / seconds[True],
-            flops.get_total_flops() / seconds[True] / 1e12 / self.args.peak_tflops,
-        )
-        about = {"stock_seconds": seconds[False], "our_seconds": seconds[True], "images_per_second": rate}
-        show(
-            "fine-tuning step",
-            **about,
-            ratio=seconds[False] / seconds[True],
-            **({"share_of_peak": share} if share else {}),
-        )
+        self.compare("fine-tuning step", step, prepare, args.batch, args.repeats)
+
+    def sampling(self, name: str, ours: tuple[str, int], stock_steps: int, stock_images: int) -> None:
+        """The stock pipeline gets weights of the same precision, which is faster for it than autocast."""
+        generator = self.generator.eval().for_sampling(self.device, self.dtype)
+        stock, prompts = Stock(generator), [self.layouts[0].prompt] * stock_images
+        sampler: Any = SimpleNamespace(name=ours[0], steps=ours[1], guidance=5.0, guided=1.0, effective=lambda: sampler)
+
+        def prepare(side: str) -> None:
+            if side != "stock":
+                generator.for_sampling(self.device, self.dtype, compiled=side == "compiled")
+
+        def sample(side: str) -> Any:
+            if side != "stock":
+                return generate(generator, self.layouts, sampler)
+            return stock(prompts, self.args.size, stock_steps, guidance_scale=5.0, output_type="np")
+
+        self.compare(name, sample, prepare, stock_images, min(self.args.repeats, 3))
 
 
 if __name__ == "__main__":
@@ -155,11 +142,15 @@ if __name__ == "__main__":
     parser.add_argument("--size", type=int, nargs=2, default=(800, 456) if gpu else (320, 320))
     parser.add_argument("--batch", type=int, default=8 if gpu else 1)
     parser.add_argument("--steps", type=int, default=20 if gpu else 2, help="of the comparison at an equal sampler")
-    parser.add_argument("--repeats", type=int, default=5 if gpu else 2)
+    parser.add_argument("--repeats", type=int, default=9 if gpu else 5)
     parser.add_argument("--precision", choices=("fp32", "bf16"), default="bf16" if gpu else "fp32")
+    parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=gpu)
     parser.add_argument("--peak-tflops", type=float, default=989.0, help="the device's (default: an H100 SXM in bf16)")
     parser.add_argument("--tiny", action="store_true", help="a narrow model, to try the script itself")
-    bench = Bench(parser.parse_args())
-    show("set-up", device=bench.device, threads=torch.get_num_threads(), **vars(bench.args))
-    bench.sampling()
+    bench = Bench(args := parser.parse_args())
+    device = torch.cuda.get_device_name() if gpu else "cpu"
+    show("set-up", device=device, torch=torch.__version__, threads=torch.get_num_threads(), **vars(args))
     bench.finetuning()
+    bench.sampling("equal sampler", ("plms", args.steps), args.steps, args.batch)
+    if bench.counts_flops:  # A CPU would take an hour.
+        bench.sampling("fast sampler", ("dpm", 20), 100, 1)

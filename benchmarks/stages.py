@@ -29,7 +29,7 @@ def change(*settings: str) -> Params:
 @contextlib.contextmanager
 def workspace(*settings: str, preset: str = "cpu") -> Iterator[Params]:
     prepare_environment()
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(tempfile.mkdtemp(dir=scratch)):
         Path("params.yaml").write_text((PRESETS / f"{preset}.yaml").read_text())
         yield change(*settings)
 

@@ -22,4 +22,4 @@ def test_the_gpu_benchmark_runs_with_only_torch_and_hugging_faces_libraries():
     script = f"{hide}; runpy.run_module('benchmarks.stable_diffusion', run_name='__main__')"
     words = [sys.executable, "-c", script, "--tiny", "--size", "64", "64", "--repeats", "1"]
     done = subprocess.run(words, cwd=Path(__file__).parents[1], capture_output=True, text=True)
-    assert done.stdout.count('"ratio"') == 3, done.stderr
+    assert done.stdout.count('"ratio"') == 6, done.stderr
