@@ -11,6 +11,10 @@ from detection.data.errors import InputError
 from detection.data.hub import Unreachable, model_file
 
 
+def _first_line(error: Exception) -> str:
+    return (str(error).strip().splitlines() or [""])[0]
+
+
 @contextmanager
 def loading(what: str) -> Iterator[None]:
     try:
@@ -18,18 +22,23 @@ def loading(what: str) -> Iterator[None]:
     except Unreachable:
         raise
     except (OSError, ValueError, SafetensorError) as error:
-        raise InputError(f"cannot load {what}: {(str(error).strip().splitlines() or [''])[0]}") from None
+        raise InputError(f"cannot load {what}: {_first_line(error)}") from None
 
 
 def load_part(kind: Any, base: str | Path, part: str | None) -> Any:
     """A model from the subfolder `part` of a folder or a Hugging Face repository."""
     options: dict[str, Any] = {"subfolder": part or "", "use_safetensors": True}
     with loading(f"the {part or 'model'} of {base}"):
+        model_file(base, f"{part}/config.json" if part else "config.json")
         try:  # What is cached is used without asking the network.
-            model_file(base, f"{part}/config.json" if part else "config.json")
             return kind.from_pretrained(str(base), local_files_only=True, **options).float()
         except (OSError, ValueError):
+            if Path(base).is_dir():
+                raise
+        try:
             return kind.from_pretrained(str(base), **options).float()
+        except OSError as error:
+            raise Unreachable(f"cannot download the {part or 'model'} of {base}: {_first_line(error)}") from None
 
 
 def load_tokenizer(kind: Any, base: str | Path, embeddings: int) -> Any:

@@ -62,6 +62,11 @@ class Audit(Settings):
     sure: Fraction = 0.8
     """An object was not asked for if the auditor gives it this score where no box is."""
 
+    @property
+    def applied(self) -> str | None:
+        """The action, if it changes what a detector sees."""
+        return self.action if self.by and self.action != "report" else None
+
 
 class Paste(Extras):
     size: Size

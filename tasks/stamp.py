@@ -18,7 +18,7 @@ ALL = tuple(STAMP / f"{about}-{name}" for about, names in NAMED.items() for name
 
 def mix_settings(params: Params, arm: str) -> dict[str, object]:
     """What decides how an arm's extra images are used. Changing it must not retrain the arms that have none."""
-    audit = params.audit.action if params.audit.by and params.audit.action != "report" and arm in GENERATED else None
+    audit = params.audit.applied if arm in GENERATED else None
     return {"mix": params.at("mix"), "audit": audit} if arm in (*GENERATED, "paste") else {}
 
 

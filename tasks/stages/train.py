@@ -19,9 +19,9 @@ def run(work: Work) -> Summary:
         threshold = max(work.summary_of("samples")["threshold"], settings.repeat_threshold)
         return train_detector(work, settings, None, params.rule, seed, repeat_threshold=threshold)
 
-    synthetic, action = Shards(work.input("samples"), "train"), params.audit.action
-    audited = job.arm in GENERATED and params.audit.by and action != "report"
-    doubts = read_json(job.audit / "doubts.json") if audited else {}
+    synthetic = Shards(work.input("samples"), "train")
+    action = params.audit.applied if job.arm in GENERATED else None
+    doubts = read_json(job.audit / "doubts.json") if action else {}
     if action == "drop":
         synthetic = synthetic.where(lambda record: record.id not in doubts)
     summary = train_detector(work, settings, synthetic, params.rule, seed, blend=params.mix, doubts=doubts)

@@ -209,3 +209,12 @@ def test_sampling_in_bfloat16_stays_close_to_float32(stable_diffusion, squares):
     exact = np.array(generate(generator, asked, sampler, backgrounds), int)
     rounded = generate(generator.for_sampling("cpu", torch.bfloat16), asked, sampler, backgrounds)
     assert 0 < np.abs(exact - rounded).mean() < 0.1 * exact.std()
+
+
+def test_a_download_that_fails_is_a_fault_to_retry_and_a_torn_folder_is_not(stable_diffusion, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with pytest.raises(OSError, match="could not be downloaded"):
+        Codec.load("not/cached")
+    shutil.copytree(stable_diffusion, tmp_path / "base", ignore=shutil.ignore_patterns("*.safetensors"))
+    with pytest.raises(InputError, match="cannot load the vae"):
+        Codec.load(tmp_path / "base")

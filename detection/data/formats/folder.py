@@ -18,9 +18,10 @@ def root_of(path: Path) -> Path:
         return path
     if path.suffix.lower() not in LABEL_SUFFIXES:
         raise InputError(f"{path} is no annotation file: name a dataset's folder, or its JSON, XML or YAML file")
-    has_images = any(file.suffix.lower() in IMAGE_SUFFIXES for file in dataset_files(path.parent))
     in_own_folder = path.parent.name.lower().startswith(("ann", "label", "json", "xml", "lvis"))
-    return path.parent if has_images or not in_own_folder else path.parents[1]
+    if in_own_folder and not any(file.suffix.lower() in IMAGE_SUFFIXES for file in dataset_files(path.parent)):
+        return path.parents[1]
+    return path.parent
 
 
 def dataset_files(root: Path) -> list[Path]:
