@@ -18,7 +18,8 @@ def say(line: str) -> None:
 
 def counts(summary: Summary) -> str:
     """A stage's summary in a line, with all that it dropped."""
-    parts = [f"{summary[name]} {name}" for name in ("images", "boxes", "steps") if name in summary]
+    nouns = {"images": "image", "boxes": "box", "steps": "step"}
+    parts = [f"{summary[name]} {one if summary[name] == 1 else name}" for name, one in nouns.items() if name in summary]
     if summary.get("mAP") is not None:
         parts.append(f"mAP {summary['mAP']:.1f}")
     if "rates" in summary:

@@ -99,7 +99,7 @@ class Generator(nn.Module):
     def for_training(self, device: torch.device | str, checkpointing: bool = False, compiled: bool = False) -> None:
         """`checkpointing` recomputes activations in the backward pass: slower, in much less memory."""
         self.to(device)
-        if self.codec.vae is not None:
+        if self.unet.device.type == "cuda":  # On a CPU, this makes a step slower.
             self.unet.to(memory_format=torch.channels_last)
         if checkpointing:
             self.unet.enable_gradient_checkpointing()

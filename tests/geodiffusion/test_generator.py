@@ -192,10 +192,10 @@ def test_a_base_that_lacks_its_vocabulary_is_refused(stable_diffusion, tmp_path)
 
 
 def test_stable_diffusion_resumes_to_the_same_weights(stable_diffusion, squares, tmp_path):
-    """Its kernels are laid out with channels last, and a checkpoint's are not."""
+    """On a GPU its kernels are laid out with channels last, and a checkpoint's are not."""
     settings = {"steps": 4, "optimizer": "adamw"}
     params = smoke(generator__base=str(stable_diffusion), finetune=settings, runtime__checkpoint_seconds=0)
-    whole, resumed = start(params), start(params)
+    whole, resumed = (start(params).to(memory_format=torch.channels_last) for _ in range(2))
     finetune(whole, params, squares, tmp_path)
     max((tmp_path / "state").iterdir()).unlink()
     finetune(resumed, params, squares, tmp_path)
