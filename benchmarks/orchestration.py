@@ -1,6 +1,8 @@
 """What the command, Prefect and DVC cost: in the demo, in a run with nothing stale, and for `--help`."""
 
+import json
 import sqlite3
+import subprocess
 import tempfile
 from datetime import datetime
 from pathlib import Path
@@ -9,7 +11,6 @@ from statistics import median
 from benchmarks.measure import measured, show
 from detection.data.files import read_json
 from flows.environment import prepare_environment
-from flows.plan import make_plan
 from flows.workspace import create
 from tasks.params import load_params
 
@@ -30,15 +31,20 @@ def _demo(folder: Path) -> None:
     print((folder / "artifacts/report/curves.csv").read_text(), (folder / "artifacts/report/fidelity.csv").read_text())
 
 
+def _nothing_stale(folder: Path) -> None:
+    create(folder, "smoke", None)
+    measured(["geodiffusion", "run", "--set", "budgets=[20,40,60,80,100]"], folder)
+    seconds = median(measured(["geodiffusion", "run"], folder)[0] for _ in range(3))
+    status = json.loads(subprocess.check_output(["geodiffusion", "status", "--json"], cwd=folder))
+    show("nothing stale", stale=len(status["stale"]), cached=len(status["cached"]), seconds=seconds)
+
+
 def main() -> None:
     prepare_environment()
     show("--help", seconds=median(measured(["geodiffusion", "--help"])[0] for _ in range(9)))
     with tempfile.TemporaryDirectory() as scratch:
+        _nothing_stale(Path(scratch, "many"))
         _demo(Path(scratch, "demo"))
-        create(folder := Path(scratch, "many"), "smoke", None)
-        measured(["geodiffusion", "run", "--set", "budgets=[20,40,60,80,100]"], folder)
-        seconds = median(measured(["geodiffusion", "run"], folder)[0] for _ in range(3))
-        show("nothing stale", stages=len(make_plan(folder, "report")), seconds=seconds)
 
 
 if __name__ == "__main__":

@@ -37,6 +37,8 @@ def _targets(graph: Any, target: str) -> list[Any]:
     by_name = {stage.addressing: stage for stage in graph}
     if target in by_name:
         return [by_name[target]]
+    if "report" not in by_name:
+        raise InputError("dvc.yaml has no stage named report")
     needed = networkx.descendants(graph, by_name["report"])
     chosen = [stage for stage in needed if stage.addressing.split("@")[0] in (target, f"{target}_full")]
     if not chosen:
