@@ -1,5 +1,6 @@
 """How a stage ends early. Everything is written by rename, so only training has anything to finish first."""
 
+import multiprocessing
 import os
 import signal
 import threading
@@ -27,7 +28,7 @@ def stop_on_signals() -> None:
             signal.signal(number, lambda *_: _stop())
 
 
-def ignore_signals(*_: object) -> None:
+def ignore_signals() -> None:
     """For a stage's helpers, which must last until it has saved, and which end when it does."""
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
@@ -42,6 +43,15 @@ def stop_when_closed(descriptor: int) -> None:
         _stop()
 
     threading.Thread(target=wait, daemon=True).start()
+
+
+def end_with_parent(*_: object) -> None:
+    """For a process that loads batches. torch's own would wait for ever to hand over its last one, and all that
+    time hold the stage's lock and its GPU."""
+    ignore_signals()
+    _deferred.clear()
+    if parent := multiprocessing.parent_process():
+        stop_when_closed(parent.sentinel)
 
 
 @contextmanager

@@ -25,7 +25,7 @@ from tasks.device import Room, autocast, device_for
 from tasks.muon import Muon
 from tasks.progress import Progress
 from tasks.runtime import Runtime
-from tasks.stopping import deferred_stop, end, ignore_signals
+from tasks.stopping import deferred_stop, end, end_with_parent
 from tasks.team import finish_together
 
 Batches = Callable[[int], Sequence[Any]]
@@ -169,7 +169,7 @@ def train(
     del saved
 
     todo, losses = range(len(state.losses), steps), state.losses
-    loading: dict[str, Any] = {"collate_fn": list, "num_workers": runtime.workers, "worker_init_fn": ignore_signals}
+    loading: dict[str, Any] = {"collate_fn": list, "num_workers": runtime.workers, "worker_init_fn": end_with_parent}
     progress, saved_at, room = Progress("steps", steps, todo.start), time.monotonic(), Room(runtime)
     with deferred_stop() as stop:
         for step, batch in zip(todo, DataLoader(_Steps(batches), None, sampler=todo, **loading), strict=True):
