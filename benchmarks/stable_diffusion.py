@@ -19,7 +19,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from transformers import CLIPTextConfig, CLIPTextModel
 
 from benchmarks.measure import show
-from benchmarks.stock import Stock
+from benchmarks.stock import Stock, stock_loss
 from detection.data.record import Box, Record
 from geodiffusion.codec import Codec
 from geodiffusion.compiling import uncompiled
@@ -99,8 +99,9 @@ class Bench:
     def finetuning(self) -> None:
         generator, args, optimizer = self.generator.train(), self.args, list[torch.optim.Optimizer]()
         pixels = torch.randint(256, (args.batch, *args.size[::-1], 3), dtype=torch.uint8, device=self.device)
-        stored = generator.codec.encode(pixels)[0].float().cpu()
-        tuned, weights = [p for p in generator.parameters() if p.requires_grad], torch.ones(stored.shape[2:])
+        stored = generator.codec.encode(pixels)[0].float().cpu().numpy()
+        tuned = [parameter for parameter in generator.parameters() if parameter.requires_grad]
+        lessons = [Lesson(*pair, np.ones_like(stored[0, 0])) for pair in zip(self.layouts, stored, strict=True)]
 
         def prepare(side: str) -> None:
             if side != "stock":
@@ -109,9 +110,9 @@ class Bench:
             gc.collect()
 
         def step(side: str) -> None:
-            latents = generator.codec.encode(pixels)[0].float() if side == "stock" else stored
+            latents = generator.codec.encode(pixels)[0].float() if side == "stock" else None
             with torch.autocast(self.device, self.dtype, enabled=args.precision != "fp32"):
-                loss = generator([Lesson(*pair, weights) for pair in zip(self.layouts, latents, strict=True)])
+                loss = generator(lessons) if latents is None else stock_loss(generator, self.layouts, latents)
             loss.backward()
             torch.nn.utils.clip_grad_norm_(tuned, 1.0)
             optimizer[0].step()

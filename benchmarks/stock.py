@@ -1,4 +1,4 @@
-"""diffusers' own pipeline, on a generator's parts."""
+"""diffusers' own pipeline and loss, on a generator's parts."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from diffusers import PNDMScheduler, StableDiffusionPipeline
 
+from detection.data.record import Record
 from geodiffusion.model import Generator
 
 
@@ -28,3 +29,9 @@ class Stock:
         return self._pipeline(
             None, *size[::-1], steps, prompt_embeds=told, negative_prompt_embeds=free, **options
         ).images
+
+
+def stock_loss(generator: Generator, layouts: Sequence[Record], latents: torch.Tensor) -> torch.Tensor:
+    noise, times = torch.randn_like(latents), torch.randint(1000, (len(latents),), device=latents.device)
+    noisy, text = generator.schedule.add_noise(latents, noise, times), generator.condition(layouts).text
+    return torch.nn.functional.mse_loss(generator.unet(noisy, times, text).sample.float(), noise)

@@ -35,7 +35,7 @@ class Lessons:
             if rng.random() < self._settings.empty_prompt:
                 layout = emptied(layout)
             weights = loss_weights(layout, latent.shape[1], latent.shape[2], self._settings.reweighting)
-            lessons.append(Lesson(layout, latent, torch.from_numpy(weights)))
+            lessons.append(Lesson(layout, latent.numpy(), weights))
         return lessons
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from diffusers import DDPMScheduler
 from torch import Tensor, nn
@@ -23,13 +24,13 @@ if TYPE_CHECKING:  # So that this runs on a GPU machine that has no pydantic.
 
 @dataclass(frozen=True)
 class Lesson:
-    """One training image."""
+    """One training image. It holds arrays: each tensor that a worker sent would keep a file open."""
 
     layout: Record
     """With its prompt, as `Prompter.fit` returns it."""
-    latent: Tensor
+    latent: np.ndarray
     """[C, h, w]."""
-    weights: Tensor
+    weights: np.ndarray
     """[h, w], the weight of each cell in the loss."""
 
     @property
@@ -116,8 +117,8 @@ class Generator(nn.Module):
 
     def forward(self, lessons: Sequence[Lesson]) -> Tensor:
         """The re-weighted denoising loss."""
-        clean = torch.stack([lesson.latent for lesson in lessons]).to(self.unet.device, non_blocking=True)
-        weights = torch.stack([lesson.weights for lesson in lessons]).to(clean.device, non_blocking=True)[:, None]
+        parts = ([lesson.latent for lesson in lessons], [lesson.weights[None] for lesson in lessons])
+        clean, weights = (torch.from_numpy(np.stack(part)).to(self.unet.device, non_blocking=True) for part in parts)
         noise = torch.randn_like(clean)
         times = torch.randint(self.schedule.config.num_train_timesteps, (len(clean),), device=clean.device)
         condition = self.condition([lesson.layout for lesson in lessons])

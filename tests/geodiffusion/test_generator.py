@@ -56,7 +56,7 @@ def test_lessons_flip_pixels_with_labels_and_drop_a_tenth_of_prompts(squares, tm
     told = [lesson for lesson in shown if lesson.layout.prompt]
     assert 30 < len(shown) - len(told) < 70
     assert all(bool(lesson.layout.prompt) == bool(lesson.layout.boxes) for lesson in shown)
-    images = Codec().decode(torch.stack([lesson.latent for lesson in told])).numpy()
+    images = Codec().decode(torch.from_numpy(np.stack([lesson.latent for lesson in told]))).numpy()
     for image, lesson in zip(images, told, strict=True):
         for box in lesson.layout.boxes:
             x1, y1, x2, y2 = box.xyxy
