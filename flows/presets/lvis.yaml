@@ -141,13 +141,13 @@ fidelity:
 runtime:                 # changing these reruns nothing
   device: auto
   precision: bf16
-  compile: true          # the generator, on a GPU
+  compile: false         # the generator, on a GPU
   jobs: 8                # the most stages side by side
   processes: 1           # for each training or sampling stage
   threads: null          # for each process; null shares the cores
   workers: 4
-  device_batch: 8        # it halves if memory runs out
-  gradient_checkpointing: false
+  device_batch: 4
+  gradient_checkpointing: true
   checkpoint_seconds: 900
   retries: 2
   dask: null             # a Dask scheduler's address
