@@ -1,4 +1,4 @@
-"""Every speed and memory benchmark, each in a process of its own. It takes about half an hour on two cores."""
+"""Every speed and memory benchmark, each in a process of its own. It takes about 25 minutes on two cores."""
 
 import argparse
 import subprocess
