@@ -100,13 +100,11 @@ class Generator(nn.Module):
     def for_training(self, device: torch.device | str, checkpointing: bool = False, compiled: bool = False) -> None:
         """`checkpointing` recomputes activations in the backward pass: slower, in much less memory."""
         self.to(device)
-        if self.unet.device.type == "cuda":  # On a CPU, this makes a step slower.
-            self.unet.to(memory_format=torch.channels_last)
         if checkpointing:
             self.unet.enable_gradient_checkpointing()
             self.text_encoder.gradient_checkpointing_enable({"use_reentrant": False})
-        if compiled:
-            compile_blocks(self.unet)
+        if compiled:  # Compiled convolutions take channels last, which saves converting between blocks.
+            compile_blocks(self.unet.to(memory_format=torch.channels_last))
 
     def predict(self, noisy: Tensor, times: Tensor, condition: Condition) -> Tensor:
         given, canvas = (noisy.to(self.unet.dtype), times, condition.text.to(self.unet.dtype)), condition.canvas

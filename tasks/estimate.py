@@ -105,11 +105,8 @@ class Estimator:
         loading = median(loads[2:])
         working = median(np.diff(marks[2:]) - loads[2:-1]) / min(runtime.processes, recipe.batch)
         hidden = self._on_gpu and runtime.workers  # On a CPU, workers take their time from the same cores.
-        return (
-            (max(working, loading / runtime.workers) if hidden else working + loading)
-            * recipe.batch
-            / self._part(recipe)
-        )
+        seconds = max(working, loading / runtime.workers) if hidden else working + loading
+        return seconds * recipe.batch / self._part(recipe)
 
     def _time_detector(self, section: str) -> Speeds:
         params, real = self._params, self._real

@@ -192,14 +192,17 @@ def test_a_base_that_lacks_its_vocabulary_is_refused(stable_diffusion, tmp_path)
 
 
 def test_stable_diffusion_resumes_to_the_same_weights(stable_diffusion, squares, tmp_path):
-    """On a GPU its kernels are laid out with channels last, and a checkpoint's are not."""
+    """Compiled, its kernels are laid out with channels last, and a checkpoint's are not."""
     settings = {"steps": 4, "optimizer": "adamw"}
     params = smoke(generator__base=str(stable_diffusion), finetune=settings, runtime__checkpoint_seconds=0)
-    whole, resumed = (start(params).to(memory_format=torch.channels_last) for _ in range(2))
+    whole, resumed = start(params), start(params)
+    for generator in (whole, resumed):
+        generator.unet.to(memory_format=torch.channels_last)
     finetune(whole, params, squares, tmp_path)
     max((tmp_path / "state").iterdir()).unlink()
     finetune(resumed, params, squares, tmp_path)
-    torch.testing.assert_close(resumed.state_dict(), whole.state_dict(), atol=0, rtol=0)
+    save_generator(resumed, tmp_path / "saved")
+    torch.testing.assert_close(load_generator(tmp_path / "saved").state_dict(), whole.state_dict(), atol=0, rtol=0)
 
 
 def test_sampling_in_bfloat16_stays_close_to_float32(stable_diffusion, squares):
