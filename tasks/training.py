@@ -60,7 +60,10 @@ def _optimizer(model: nn.Module, groups: Sequence[dict[str, Any]], recipe: Recip
 class _State:
     """All that training changes. Frozen weights are made again when the model is, so they are not saved."""
 
-    def __init__(self, model: nn.Module, optimizer: torch.optim.Optimizer, recipe: Recipe, scaler: Any) -> None:
+    def __init__(
+        self, model: nn.Module, optimizer: torch.optim.Optimizer, recipe: Recipe, scaler: Any, tally: str | None
+    ) -> None:
+        self.tally = model.get_buffer(tally) if tally else torch.tensor(0, device=next(model.parameters()).device)
         self.model, self.optimizer, self.scaler, self.losses = model, optimizer, scaler, list[float]()
         self.trainable = {name: value for name, value in model.named_parameters() if value.requires_grad}
         self.average = {name: value.detach().clone() for name, value in self.trainable.items() if recipe.ema}
@@ -101,6 +104,7 @@ def _accumulate(
 ) -> Tensor:
     """The gradients of this process's share of the batch, in parts of `size`, and its share of the loss."""
     state.optimizer.zero_grad()
+    state.tally.zero_()
     parts, losses = {start: batch[start : min(start + size, own.stop)] for start in own[::size]}, []
     for start, part in parts.items():
         torch.manual_seed(seed_for("step", seed, step, start))
@@ -121,12 +125,15 @@ def _backward(
     """The whole batch's gradients, which the processes share, and its loss."""
     share = math.ceil(len(batch) / team.num_processes)
     own = range(len(batch))[team.process_index * share :][:share]
+    counted = state.tally.clone()
     total = room.fit(partial(_accumulate, state, batch, own, step, seed, runtime), share)
     if team.num_processes > 1:
         for value in state.trainable.values():
             gradient = torch.zeros_like(value) if value.grad is None else value.grad
             value.grad = gradient.copy_(team.reduce(gradient.contiguous(), "sum"))
         total = team.reduce(total, "sum")
+        state.tally.copy_(team.reduce(state.tally, "sum"))
+    state.tally += counted
     return total.item()
 
 
@@ -163,7 +170,8 @@ def train(
     model.to(team.device).train()
     optimizer = _optimizer(model, groups or [{"params": [p for p in model.parameters() if p.requires_grad]}], recipe)
     rates = [group["lr"] * recipe.lr_scale for group in optimizer.param_groups]
-    state = _State(model, optimizer, recipe, torch.GradScaler(team.device.type, enabled=runtime.precision == "fp16"))
+    scaler = torch.GradScaler(team.device.type, enabled=runtime.precision == "fp16")
+    state = _State(model, optimizer, recipe, scaler, tally)
     if saved := load_checkpoint(checkpoints):
         state.restore(saved)
     del saved
@@ -175,10 +183,7 @@ def train(
         for step, batch in zip(todo, DataLoader(_Steps(batches), None, sampler=todo, **loading), strict=True):
             for group, rate in zip(optimizer.param_groups, rates, strict=True):
                 group["lr"] = rate * lr_factor(recipe, step, steps)
-            counted = model.get_buffer(tally).clone() if tally else 0
             losses.append(_backward(state, batch, step, seed, runtime, team, room))
-            if tally:
-                model.get_buffer(tally).copy_(counted + team.reduce(model.get_buffer(tally) - counted, "sum"))
             _update(state, recipe, step)
             stopping = stop.is_set()
             if team.is_main_process and (stopping or time.monotonic() - saved_at >= runtime.checkpoint_seconds):

@@ -115,3 +115,18 @@ def test_a_step_that_runs_out_of_memory_is_done_again_in_smaller_parts(tmp_path,
     monkeypatch.setattr(Line, "forward", cramped)
     assert fit(tmp_path / "parts", noise=0)[0] == pytest.approx(whole[0], 1e-4)
     assert sizes == [4, 2, 2, *[1] * 48] and capsys.readouterr().out.count("out of memory") == 2
+
+
+def test_a_part_that_is_done_again_is_counted_once(tmp_path):
+    class Counting(Line):
+        def forward(self, part):
+            self.seen += len(part)
+            if len(part) > 1:
+                raise torch.OutOfMemoryError
+            return super().forward(part)
+
+    model = Counting(0)
+    model.register_buffer("seen", torch.tensor(0))
+    more = {"steps": 3, "seed": 0, "checkpoints": tmp_path, "runtime": Runtime(device="cpu"), "tally": "seen"}
+    train(model, points, Recipe(steps=3, batch=4, lr=0.01), **more)
+    assert model.seen == 3 * len(points(0))
