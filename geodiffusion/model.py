@@ -102,7 +102,7 @@ class Generator(nn.Module):
         self.to(device)
         if checkpointing:
             self.unet.enable_gradient_checkpointing()
-            self.text_encoder.gradient_checkpointing_enable({"use_reentrant": False})
+            self.text_encoder.activation_checkpointing_enable()
         if compiled:  # Compiled convolutions take channels last, which saves converting between blocks.
             compile_blocks(self.unet.to(memory_format=torch.channels_last))
 
