@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from detection.data.geometry import overlaps
 from detection.data.record import Box, Record
 from detection.detections import Detections
 
@@ -14,18 +15,11 @@ class Mistakes:
     false_alarms: list[Box]
 
 
-def _overlaps(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For xyxy [n, 4] and [m, 4]: their IoU [n, m], and the share of each of `a` that lies in each of `b`."""
-    shared = (np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2])).clip(0).prod(2)
-    area_a, area_b = ((boxes[:, 2:] - boxes[:, :2]).prod(1) for boxes in (a, b))
-    return shared / np.maximum(area_a[:, None] + area_b - shared, 1e-9), shared / np.maximum(area_a[:, None], 1e-9)
-
-
 def mistakes(record: Record, found: Detections, seen: float, sure: float, iou: float = 0.5) -> Mistakes:
     """A box is missed if no detection of its class scores `seen` there. A detection that scores `sure` is a false
     alarm if no box of its class is there, and it is not inside an ignored region."""
     boxes = record.boxes
-    overlap, inside = _overlaps(found.xyxy.reshape(-1, 4), np.array([box.xyxy for box in boxes], float).reshape(-1, 4))
+    overlap, inside = overlaps(found.xyxy.reshape(-1, 4), np.array([box.xyxy for box in boxes], float).reshape(-1, 4))
     agree = (overlap >= iou) & (found.labels[:, None] == np.array([box.label for box in boxes], int))
     excused = agree | (inside >= iou) & np.array([not box.is_target for box in boxes], bool)
     detected = agree[found.scores >= seen].any(0)

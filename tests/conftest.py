@@ -1,3 +1,4 @@
+import itertools
 import os
 from pathlib import Path
 
@@ -54,3 +55,19 @@ def bccd(real_data, tmp_path_factory):
 
     ingest(read_source(real_data / "bccd"), folder := tmp_path_factory.mktemp("bccd"))
     return folder
+
+
+@pytest.fixture
+def dataset(tmp_path):
+    """An empty folder for a dataset."""
+    (tmp_path / "in").mkdir()
+    return tmp_path / "in"
+
+
+@pytest.fixture
+def ingested(dataset, tmp_path):
+    """Call it with settings to ingest `dataset`, or another source."""
+    from datasets_on_disk import Ingested
+
+    outs = (tmp_path / f"out{at}" for at in itertools.count())
+    return lambda source=dataset, **settings: Ingested(source, next(outs), **settings)

@@ -65,4 +65,4 @@ def records(draw, most=6, classes=2):
         xyxy = (x, y, draw(st.integers(x + 1, 64)), draw(st.integers(y + 1, 48)))
         boxes.append(Box(draw(st.integers(0, classes - 1)), xyxy))
     view = draw(st.sampled_from([None, "front", "front left", "back right"]))
-    return Record("layout", 64, 48, tuple(boxes), view=view)
+    return Record("layout", 64, 48, tuple(dict.fromkeys(boxes)), view=view)

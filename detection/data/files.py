@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import tempfile
 import unicodedata
 from collections.abc import Iterator
@@ -40,6 +41,13 @@ def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
 
+def link_or_copy(source: str | Path, target: str | Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # Another file system, or one without hard links.
+        shutil.copy2(source, target)
+
+
 def check_empty(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} exists and is not an empty folder")
@@ -65,13 +73,15 @@ class Names:
     """File names that are safe on every system and in every format, made from users' names, and never twice."""
 
     def __init__(self) -> None:
-        self._taken = set[str]()
+        self._taken, self._numbers = set[str](), dict[str, int]()
 
     def stem(self, written: str) -> str:
         base = re.sub(r"\.(jpe?g|png|bmp|webp|tiff?)$", "", re.split(r"[/\\]", written)[-1], flags=re.IGNORECASE)
         plain = re.sub(r"[^\w+-]+", "_", unicodedata.normalize("NFC", base)).encode()[:150].decode(errors="ignore")
-        stem, number = plain.lstrip("-+") or "image", 1
+        stem = plain.lstrip("-+") or "image"
+        number = self._numbers.get(stem, 1)
         while (name := stem if number == 1 else f"{stem}_{number}").casefold() in self._taken:
             number += 1
+        self._numbers[stem] = number
         self._taken.add(name.casefold())
         return name

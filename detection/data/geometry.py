@@ -114,3 +114,10 @@ def covered(shape: Sequence[int], boxes: Sequence[Box], spared: Sequence[Box]) -
         for x1, y1, x2, y2 in (box.xyxy for box in some):
             mask[max(math.floor(y1), 0) : math.ceil(y2), max(math.floor(x1), 0) : math.ceil(x2)] = inside
     return mask
+
+
+def overlaps(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For xyxy [n, 4] and [m, 4]: their IoU [n, m], and the share of each of `a` that lies in each of `b`."""
+    shared = (np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2])).clip(0).prod(2)
+    area_a, area_b = ((boxes[:, 2:] - boxes[:, :2]).prod(1) for boxes in (a, b))
+    return shared / np.maximum(area_a[:, None] + area_b - shared, 1e-9), shared / np.maximum(area_a[:, None], 1e-9)

@@ -1,170 +1,193 @@
 """Any supported dataset to Parquet shards, with a count of everything that was dropped."""
 
 import itertools
+import os
+import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
-
-from detection.data.budgets import validation_ids
-from detection.data.errors import InputError, first_few
+from detection.data.depth import Levels, Range, common_range
+from detection.data.errors import InputError, first_few, setting
 from detection.data.formats.source import Entry, Source
 from detection.data.geometry import clipped
-from detection.data.likeness import DUPLICATE_ABOVE, nearest
-from detection.data.photos import BrokenImage, Photo, read_photo
+from detection.data.leaks.content import Thumbnails
+from detection.data.leaks.groups import find_groups
+from detection.data.photos import BrokenImage, Survey, read_photo, survey
 from detection.data.record import Record
 from detection.data.settings import Data
 from detection.data.shards import SPLITS, Header, shard_path, write_shard
+from detection.data.splits import HeldOut, Splitter
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 SHARD_BYTES, SHARD_ROWS = 64 * 2**20, 4096
-MOST_BOXES = 10_000
+MAX_BOXES = 10_000
 """In one image."""
-LEAKS = "held-out images that repeat a training image"
 SKIP = "to go on without them, set data.skip_broken, or --skip-broken for ingest"
+OUTSIDE = "boxes that lay mostly outside their image"
 
 
-def _assign_splits(source: Source, val_percent: int, seed: int) -> dict[str, list[Entry]]:
-    """Each image goes to one split. One that is listed in several stays held out."""
+@dataclass(frozen=True)
+class _Image:
+    entry: Entry
+    record: Record
+    """With its true size, and its boxes in pixels."""
+    digest: str
+    levels: Levels | None
+    as_is: bool
+
+    def stored(self, pixel_range: Range | None) -> bytes:
+        assert self.entry.path is not None
+        stated = self.entry.record.width, self.entry.record.height
+        return self.entry.path.read_bytes() if self.as_is else read_photo(self.entry.path, stated, pixel_range).data
+
+
+def _in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+    """In order, with few results waiting at a time. Pillow lets other threads run while it decodes."""
+    threads = min(os.cpu_count() or 1, 8)
+    with ThreadPoolExecutor(threads) as pool:
+        for start in range(0, len(items), 8 * threads):
+            yield from pool.map(work, items[start : start + 8 * threads])
+
+
+def _check(source: Source, skip_broken: bool) -> None:
+    """All that can be refused before an image is opened."""
+    missing = [entry for entry in source.entries if entry.path is None]
+    names = [entry.record.id for entry in missing]
+    if missing and len(missing) == len(source.entries):
+        raise InputError(f"the dataset has {source.format} labels but none of their images: {first_few(names, 2)}")
+    if missing and not skip_broken:
+        where = " and ".join(dict.fromkeys(entry.split for entry in missing))
+        raise InputError(
+            f"{len(missing)} of {len(source.entries)} images are missing: {first_few(names)} (in {where}); {SKIP}"
+        )
+    source.dropped["missing images"] += len(missing)
+    source.skipped += names
+    source.entries = [entry for entry in source.entries if entry.path is not None]
+    if not any(entry.record.boxes for entry in source.entries):
+        raise InputError(f"the dataset has no boxes in {source.format} form")
+    for record in (entry.record for entry in source.entries):
+        if len(record.boxes) > MAX_BOXES:
+            raise InputError(f"{record.id} has {len(record.boxes):,} boxes: the limit is {MAX_BOXES:,} in an image")
+
+
+def _each_once(source: Source) -> list[Entry]:
+    """In the order of their ids. An image that is listed in several splits stays held out."""
     kept: dict[str, Entry] = {}
     for entry in sorted(source.entries, key=lambda entry: ("val", "test", "train").index(entry.split)):
         first = kept.setdefault(entry.record.id, entry)
         if first.split == entry.split and first.record.boxes != entry.record.boxes:
-            raise InputError(f"{entry.path} is listed twice in the {entry.split} split, with different boxes")
+            raise InputError(f"{entry.record.id} is listed twice in the {entry.split} split, with different boxes")
     source.dropped["repeated listings of an image"] += len(source.entries) - len(kept)
-    splits = {split: [kept[id] for id in sorted(kept) if kept[id].split == split] for split in SPLITS}
-    if not splits["train"]:  # The only split, whatever it is called, is all there is to learn from.
-        only = "val" if splits["val"] else "test"
-        splits["train"], splits[only] = splits[only], []
-        source.notes[f"{only} images used as the whole dataset, as it has no others"] += len(splits["train"])
-    if not splits["val"] and len(splits["train"]) > 1:
-        held = validation_ids([entry.record for entry in splits["train"]], val_percent, seed)
-        splits["val"] = [entry for entry in splits["train"] if entry.record.id in held]
-        splits["train"] = [entry for entry in splits["train"] if entry.record.id not in held]
-        source.notes["images held out as a seeded validation split"] += len(held)
-    return splits
+    return [kept[id] for id in sorted(kept)]
 
 
 def _placed(entry: Entry, size: tuple[int, int], source: Source) -> Record:
-    """Boxes in pixels and clipped to the image. Those with no area left are dropped."""
+    """Boxes in pixels and clipped to the image. Repeats, and those with no area left, are dropped."""
     sx, sy = size if entry.relative else (1, 1)
-    boxes = []
+    distinct, boxes = dict.fromkeys(entry.record.boxes), []
     for box in entry.record.boxes:
         x1, y1, x2, y2 = box.xyxy
-        box = replace(box, xyxy=(x1 * sx, y1 * sy, x2 * sx, y2 * sy))
-        inside = clipped(box, *size)
-        if inside.area > 0:
-            source.notes["boxes clipped to the image"] += inside.area < 0.999 * box.area
-            boxes.append(inside)
-        else:
+        if backwards := x2 < x1 or y2 < y1:
+            x1, y1, x2, y2 = min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)
+        whole = replace(box, xyxy=(x1 * sx, y1 * sy, x2 * sx, y2 * sy)) if backwards or entry.relative else box
+        inside = clipped(whole, *size)
+        if inside is not whole:
+            source.notes[OUTSIDE] += inside.area < 0.6 * whole.area
+            source.notes["boxes clipped to the image"] += 0 < inside.area < 0.999 * whole.area
+        if not inside.area:
             source.dropped["boxes with no area inside the image"] += 1
+        elif distinct.pop(box, False) is False:
+            source.dropped["boxes that repeat another exactly"] += 1
+        else:
+            boxes.append(inside)
+            if backwards:
+                source.notes["boxes with their corners the wrong way round, put right"] += 1
     return replace(entry.record, width=size[0], height=size[1], boxes=tuple(boxes), file_name=entry.record.id)
 
 
-class _Seen:
-    """The training images so far, against which held-out ones are checked."""
-
-    def __init__(self) -> None:
-        self._ids, self._digests, self._signatures = list[str](), dict[bytes, str](), list[np.ndarray]()
-
-    def add(self, id: str, photo: Photo) -> None:
-        self._ids.append(id)
-        self._digests[photo.digest] = id
-        self._signatures.append(photo.signature)
-
-    @cached_property
-    def _table(self) -> np.ndarray:
-        return np.stack(self._signatures)
-
-    def twins(self, photos: list[Photo]) -> list[str | None]:
-        if not photos or not self._ids:
-            return [None] * len(photos)
-        indices, scores = nearest(np.stack([photo.signature for photo in photos]), self._table)
-        near = [self._ids[i] if score > DUPLICATE_ABOVE else None for i, score in zip(indices, scores, strict=True)]
-        return [self._digests.get(photo.digest, twin) for photo, twin in zip(photos, near, strict=True)]
+def _look(entry: Entry) -> Survey | BrokenImage:
+    assert entry.path is not None
+    try:
+        return survey(entry.path, (entry.record.width, entry.record.height))
+    except BrokenImage as error:
+        return error
 
 
-def _stored(
-    splits: dict[str, list[Entry]], source: Source, data: Data, progress: Callable[[int], None]
-) -> Iterator[tuple[str, Record, bytes]]:
-    """Each usable image with its split. Training images come first, so that held-out ones can be checked."""
-    broken, seen, done = [], _Seen(), 0
-    for split in SPLITS:
-        for start in range(0, len(splits[split]), 32):
-            entries, read = splits[split][start : start + 32], []
-            for entry in entries:
-                assert entry.path is not None
-                try:
-                    read.append((entry, read_photo(entry.path, (entry.record.width, entry.record.height))))
-                except BrokenImage as error:
-                    broken.append(str(error))
-            twins = [None] * len(read) if split == "train" else seen.twins([photo for _, photo in read])
-            for (entry, photo), twin in zip(read, twins, strict=True):
-                record = _placed(entry, photo.size, source)
-                if split == "train":
-                    seen.add(record.id, photo)
-                source.notes[f"{LEAKS}, {'scored all the same' if data.score_duplicates else 'not scored'}"] += bool(
-                    twin
-                )
-                yield split, replace(record, duplicate_of=None if data.score_duplicates else twin), photo.data
-            progress(done := done + len(entries))
-    if broken and not data.skip_broken:
-        raise InputError(f"{len(broken)} of {done} images cannot be used: {first_few(broken)}; {SKIP}")
+def _surveyed(source: Source, data: Data, thumbnails: Thumbnails, progress: Callable[[int], None]) -> list[_Image]:
+    """Open every image once."""
+    entries, images, broken = _each_once(source), list[_Image](), list[str]()
+    for done, (entry, seen) in enumerate(zip(entries, _in_threads(_look, entries), strict=True), 1):
+        if isinstance(seen, BrokenImage):
+            broken.append(f"{entry.record.id} ({seen.cause})")
+        else:
+            images.append(_Image(entry, _placed(entry, seen.size, source), seen.digest, seen.levels, seen.as_is))
+            thumbnails.add(images[-1].record, seen.thumbnail)
+        progress(done)
+    if broken and not (data.skip_broken and images):
+        raise InputError(f"{len(broken)} of {len(entries)} images cannot be used: {first_few(broken)}; {SKIP}")
     source.dropped["broken images"] += len(broken)
     source.skipped += broken
+    outside, boxes = source.notes.pop(OUTSIDE, 0), sum(len(entry.record.boxes) for entry in entries)
+    if outside >= max(10, boxes / 4) and data.box_format == "auto":
+        raise InputError(
+            f"{outside} of the dataset's {boxes} boxes lie mostly outside their images. Were the images resized after "
+            f"labelling? If the boxes are right, name their convention with {setting('box_format')}"
+        )
+    return images
 
 
-def _write_split(out: Path, split: str, header: Header, rows: Iterable[tuple[Record, bytes]]) -> list[Record]:
-    records, waiting, size, shards = [], [], 0, itertools.count()
+def _own_splits(images: Sequence[_Image], source: Source) -> list[str]:
+    splits = [image.entry.split for image in images]
+    if "train" in splits:
+        return splits
+    only = "val" if "val" in splits else "test"  # The only split, whatever it is called, is all there is to learn from.
+    source.notes[f"{only} images used as the whole dataset, as it has no others"] += splits.count(only)
+    return ["train" if split == only else split for split in splits]
+
+
+def _pixel_range(images: Sequence[_Image], splits: Sequence[str], data: Data, source: Source) -> Range | None:
+    deep = [(image, split) for image, split in zip(images, splits, strict=True) if image.levels]
+    if not deep:
+        if data.pixel_range:
+            raise InputError(f"{setting('pixel_range')} has no effect, as every image has 8 bits")
+        return None
+    kinds = {image.levels.is_float: image.record.id for image, _ in deep if image.levels}
+    training = [image.levels for image, split in deep if image.levels and split == "train"]
+    if not data.pixel_range and (len(kinds) > 1 or not training):
+        why = "mix whole numbers and floating point" if training else "are all held out"
+        raise InputError(
+            f"the images with more than 8 bits {why}, as {' and '.join(kinds.values())} show: "
+            f"set {setting('pixel_range')} to the values that are black and white"
+        )
+    low, high = data.pixel_range or common_range(training)
+    source.notes[f"deep images stored as 8-bit, with {low:g} as black and {high:g} as white"] += len(deep)
+    return low, high
+
+
+def _write_split(out: Path, split: str, header: Header, rows: Iterable[tuple[Record, bytes]]) -> None:
+    waiting, size, shards = [], 0, itertools.count()
     for record, data in rows:
-        records.append(record)
         waiting.append((record, data))
         if (size := size + len(data)) >= SHARD_BYTES or len(waiting) == SHARD_ROWS:
             write_shard(shard_path(out, split, next(shards)), header, waiting)
             waiting, size = [], 0
     if waiting:
         write_shard(shard_path(out, split, next(shards)), header, waiting)
-    return records
 
 
-def _check(source: Source, skip_broken: bool) -> None:
-    """All that can be refused before an image is opened."""
-    missing = [entry.record.id for entry in source.entries if entry.path is None]
-    if missing and len(missing) == len(source.entries):
-        raise InputError(f"the dataset has {source.format} labels but none of their images: {first_few(missing, 2)}")
-    if missing and not skip_broken:
-        raise InputError(f"{len(missing)} of {len(source.entries)} images are missing: {first_few(missing)}; {SKIP}")
-    source.dropped["missing images"] += len(missing)
-    source.skipped += missing
-    source.entries = [entry for entry in source.entries if entry.path is not None]
-    if not any(entry.record.boxes for entry in source.entries):
-        raise InputError(f"the dataset has no boxes in {source.format} form")
-    for record in (entry.record for entry in source.entries):
-        if len(record.boxes) > MOST_BOXES:
-            raise InputError(f"{record.id} has {len(record.boxes):,} boxes: the limit is {MOST_BOXES:,} in an image")
-
-
-def ingest(
-    source: Source, out: Path, data: Data | None = None, progress: Callable[[int], None] = lambda _: None
-) -> dict[str, Any]:
-    """Write `out/SPLIT-NNNNN.parquet`, and return a summary of them."""
-    data = data or Data()
-    _check(source, data.skip_broken)
-    header = Header(tuple(source.categories), source.format)
-    stored = _stored(_assign_splits(source, data.val_percent, data.seed), source, data, progress)
-    written = {
-        split: _write_split(out, split, header, (row[1:] for row in rows))
-        for split, rows in itertools.groupby(stored, key=lambda row: row[0])
-    }
+def _summary(written: dict[str, list[Record]], header: Header, source: Source) -> dict[str, Any]:
     every = [record for records in written.values() for record in records]
-    classes = Counter(box.label for record in every for box in record.boxes)
-    taught = {box.label for record in written.get("train", ()) for box in record.boxes}
-    source.notes["held-out boxes of classes that training lacks"] += sum(
-        n for c, n in classes.items() if c not in taught
-    )
+    classes = Counter(box.label for record in every for box in record.boxes if not box.is_region)
+    taught = {box.label for record in written["train"] for box in record.boxes if not box.is_region}
+    untaught = sum(count for label, count in classes.items() if label not in taught)
+    source.notes["held-out boxes of classes that training lacks"] += untaught
+    if not header.has_logs:
+        source.notes["images in groups of copies or frames"] += sum(record.group is not None for record in every)
     return {
         "source": source.format,
         "images": len(every),
@@ -172,14 +195,48 @@ def ingest(
         "splits": {
             split: {
                 "images": len(records),
-                "boxes": sum(len(record.boxes) for record in records),
+                "boxes": sum(not box.is_region for record in records for box in record.boxes),
                 "targets": sum(len(header.only_things(r).targets) for r in records if r.duplicate_of is None),
+                "groups": len({record.group or record.id for record in records}),
             }
             for split, records in written.items()
         },
         "classes": {name: classes[label] for label, name in enumerate(header.class_names)},
+        **({"pixel_range": header.pixel_range} if header.pixel_range else {}),
         "dropped": dict(+source.dropped),
         "notes": dict(+source.notes),
         "duplicates": {record.id: record.duplicate_of for record in every if record.duplicate_of},
         "skipped": source.skipped,
     }
+
+
+def ingest(
+    source: Source,
+    out: Path,
+    data: Data | None = None,
+    progress: Callable[[int], None] = lambda _: None,
+    held_out: Path | None = None,
+) -> dict[str, Any]:
+    """Write `out/SPLIT-NNNNN.parquet`, and return a summary of them.
+
+    A split that the dataset lacks is recorded in the file `held_out`, and is taken from there the next time.
+    """
+    data, header = data or Data(), Header(tuple(source.categories), source.format)
+    _check(source, data.skip_broken)
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryFile(dir=out) as file:
+        images = _surveyed(source, data, thumbnails := Thumbnails(file), progress)
+        records, digests = [image.record for image in images], [image.digest for image in images]
+        groups = find_groups(records, digests, thumbnails, data.group, header.has_logs)
+    splitter = Splitter(records, digests, splits := _own_splits(images, source), groups, data, source.notes)
+    recorded = splitter.hold_out(HeldOut.read(held_out) if held_out else HeldOut())
+    records, written = splitter.marked(), dict[str, list[Record]]()
+    header = replace(header, pixel_range=_pixel_range(images, splits, data, source))
+    for split in filter(set(splits).__contains__, SPLITS):
+        places = [at for at, each in enumerate(splits) if each == split]
+        written[split] = [records[at] for at in places]
+        stored = _in_threads(lambda at: images[at].stored(header.pixel_range), places)
+        _write_split(out, split, header, zip(written[split], stored, strict=True))
+    if held_out:
+        recorded.write(held_out)
+    return _summary(written, header, source)

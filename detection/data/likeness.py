@@ -1,4 +1,4 @@
-"""Near-duplicate images, found by where their edges lie.
+"""How alike two images are, by where their edges lie. It shows whether a generator copies its training images.
 
 Brightness, scale and compression change a signature little. Pictures that share only their colours
 and their kind of content, as blood smears do, are not alike by it.

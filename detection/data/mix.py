@@ -34,7 +34,7 @@ class Example:
         return self.record.id
 
 
-def _without_doubts(record: Record, pixels: np.ndarray, regions: Sequence[Corners]) -> tuple[Record, np.ndarray]:
+def without_doubts(record: Record, pixels: np.ndarray, regions: Sequence[Corners]) -> tuple[Record, np.ndarray]:
     """Doubted regions are painted out, so that any detector learns them neither as object nor as background."""
     doubted = {tuple(region) for region in regions}
     record = record.with_boxes([box for box in record.boxes if box.xyxy not in doubted])
@@ -101,7 +101,7 @@ class Mix:
         record = part.header.only_things(part.records[row])
         record, pixels = record.with_boxes(record.targets), decode(part.image(row), self._size)
         if which and record.id in self._doubts:
-            record, pixels = _without_doubts(record, pixels, self._doubts[record.id])
+            record, pixels = without_doubts(record, pixels, self._doubts[record.id])
         example = Example(resized(record, self._size), pixels)
         if self._images * pixels.nbytes < KEEP_DECODED_BELOW:
             self._decoded[which, row] = example

@@ -50,6 +50,9 @@ class Bank:
                 if whole and box.area >= max(min_area * size[0] * size[1], 4):
                     self._donors[box.label].append(Donor(image, box))
         self._labels = sorted(self._donors)
+        wanted = {name for name, factor in settings.favour.items() if factor > 1}
+        self.unmet_favours = len(wanted - {header.class_names[label] for label in self._labels})
+        """Favoured classes of which these images hold no whole object."""
         favour = [settings.favour.get(header.class_names[label], 1.0) for label in self._labels]
         self._odds = np.array([len(self._donors[label]) for label in self._labels]) ** (1.0 - settings.rarity) * favour
 

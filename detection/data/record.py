@@ -37,6 +37,11 @@ class Box:
         """False for a region that is neither taught nor scored."""
         return not (self.crowd or self.ignore)
 
+    @property
+    def is_region(self) -> bool:
+        """True for a place to ignore that holds no object of its class, such as KITTI's DontCare."""
+        return self.crowd and self.ignore
+
 
 @dataclass(frozen=True, slots=True)
 class Record:
@@ -53,11 +58,11 @@ class Record:
     weather: str | None = None
     time: str | None = None
     group: str | None = None
-    """Related images, such as those of one driving log, share a group."""
+    """Copies of a photo, frames of a clip and the images of a driving log share a group."""
     negative_labels: tuple[int, ...] = ()
     non_exhaustive_labels: tuple[int, ...] = ()
     duplicate_of: str | None = None
-    """For a held-out image, the training image that it repeats. It is then kept out of every score."""
+    """For a held-out image, an image of its group that lies in an earlier split. It is then kept out of every score."""
     # Synthetic images only.
     prompt: str | None = None
     seed: int | None = None

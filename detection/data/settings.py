@@ -1,9 +1,10 @@
 """The base of every section of `params.yaml`, and the kinds of value they share."""
 
 import math
+import re
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 # Strict, so that `true` is not taken for 1.
 Count = Annotated[int, Field(strict=True, gt=0)]
@@ -14,11 +15,17 @@ Fraction = Annotated[float, Field(strict=True, ge=0, le=1)]
 Side = Annotated[int, Field(strict=True, ge=32, le=4096)]
 Size = tuple[Side, Side]
 Rule = Literal["equal", "paper"]
-Format = Literal["nuimages", "nuscenes", "coco", "voc", "yolo"]
+Format = Literal["nuimages", "nuscenes", "coco", "voc", "yolo", "kitti", "bdd100k", "huggingface"]
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    def refuse_changed(self, *keys: str, because: str) -> None:
+        """For keys that nothing will read. Files state every key, so only one that is not its default was meant."""
+        for key in keys:
+            if getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(f"{key} has no effect while {because}: change that, or set {key} back")
 
 
 class Data(Settings):
@@ -27,8 +34,21 @@ class Data(Settings):
     format: Literal["auto", Format] = "auto"
     val_percent: Annotated[Count, Field(lt=100)] = 20
     """How much to hold out if the dataset has no validation split."""
+    test_percent: Annotated[Natural, Field(lt=100)] = 0
+    """How much to hold out as a test split, if the dataset has none."""
     seed: Natural = 0
-    """Seeds that choice, and the drawn scenes."""
+    """Seeds those choices, and the drawn scenes. Another seed asks for a new split."""
+    group: str | None = None
+    """A regular expression. Images whose paths give the same match, or the same first group, stay together."""
+    box_format: Literal["auto", "xywh", "xyxy", "cxcywh", "polygon"] = "auto"
+    """What a box's numbers mean, where the file does not show it."""
+    box_units: Literal["auto", "pixels", "fractions", "percent"] = "auto"
+    first_class: Annotated[int, Field(strict=True)] | None = None
+    """If boxes number the classes by their place in the list: the first one's number."""
+    crowds: Literal["auto", "ignore", "objects"] = "auto"
+    """Whether boxes marked as crowds are regions to ignore, or single objects."""
+    pixel_range: tuple[float, float] | None = None
+    """The values of deep images that become black and white. Null takes them from the training images."""
     keep_maskless: bool = True
     """Keep nuImages objects that have a box but no mask. mmdetection3d's converter drops them."""
     stuff: bool = False
@@ -38,6 +58,28 @@ class Data(Settings):
     score_duplicates: bool = False
     """Score held-out images even if they repeat a training image."""
     drawn_images: Annotated[Count, Field(ge=8)] = 320
+
+    @field_validator("group")
+    @classmethod
+    def _is_a_pattern(cls, pattern: str | None) -> str | None:
+        try:
+            re.compile(pattern or "")
+        except re.error as error:
+            raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
+        return pattern
+
+    @field_validator("pixel_range")
+    @classmethod
+    def _rises(cls, values: tuple[float, float] | None) -> tuple[float, float] | None:
+        if values and values[0] >= values[1]:
+            raise ValueError("give the lower value first")
+        return values
+
+    @model_validator(mode="after")
+    def _leaves_some_to_train_on(self) -> Self:
+        if self.val_percent + self.test_percent >= 100:
+            raise ValueError("val_percent and test_percent leave nothing to train on")
+        return self
 
 
 class Recipe(Settings):
@@ -105,6 +147,12 @@ class Placing(Settings):
     """0 draws classes as often as they occur; 1 draws all alike."""
     favour: dict[str, NonNegative] = {}
     """By class name, a factor on that: for classes that the detector is weak on."""
+
+    @model_validator(mode="after")
+    def _something_is_placed(self) -> Self:
+        if not self.added:
+            self.refuse_changed("favour", "rarity", because="added is 0")
+        return self
 
 
 class Jitter(Settings):

@@ -58,6 +58,13 @@ class Header:
     categories: tuple[Category, ...]
     source: str
     """The format it was read from, or `drawn`, `synthetic` or `pasted`."""
+    pixel_range: tuple[float, float] | None = None
+    """If the source's images were deep: the values that are stored as black and white."""
+
+    @property
+    def has_logs(self) -> bool:
+        """Its groups are driving logs: hours of pictures, seconds apart, and no copies of each other."""
+        return self.source in ("nuimages", "nuscenes", "drawn")
 
     @property
     def class_names(self) -> list[str]:
@@ -101,7 +108,7 @@ def _row(record: Record, image: bytes) -> dict[str, Any]:
 
 def write_shard(path: Path, header: Header, rows: Iterable[tuple[Record, bytes]]) -> None:
     """Write records with their encoded images. A shard that has its name is whole."""
-    about = json.dumps({"format_version": FORMAT_VERSION, **asdict(header)})
+    about = json.dumps({"format_version": FORMAT_VERSION, **{k: v for k, v in asdict(header).items() if v}})
     schema = SCHEMA.with_metadata({"geodiffusion": about, "huggingface": DECODE_THE_IMAGE})
     table = pa.Table.from_pylist([_row(*row) for row in rows], schema)
     with by_rename(path) as partial:
@@ -118,7 +125,8 @@ def _header(path: Path) -> Header:
         raise InputError(f"{path} is not a geodiffusion shard") from None
     if about["format_version"] > FORMAT_VERSION:
         raise InputError(f"{path} has format version {about['format_version']}: upgrade geodiffusion to read it")
-    return Header(tuple(Category(**category) for category in about["categories"]), about["source"])
+    categories, pixel_range = tuple(Category(**each) for each in about["categories"]), about.get("pixel_range")
+    return Header(categories, about["source"], pixel_range and tuple(pixel_range))
 
 
 def _frozen(row: dict[str, Any]) -> dict[str, Any]:
@@ -162,7 +170,7 @@ class Shards:
 
     @classmethod
     def scored(cls, folder: Path, split: str) -> "Shards":
-        """A held-out split without its duplicates of training images."""
+        """A held-out split without the images that repeat those of an earlier split."""
         return cls(folder, split).where(lambda record: record.duplicate_of is None)
 
     def where(self, keep: Callable[[Record], bool]) -> Self:

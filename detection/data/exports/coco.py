@@ -38,7 +38,8 @@ def write_file(path: Path, records: Sequence[Record], categories: Sequence[Categ
             x1, y1, x2, y2 = box.xyxy
             about = {"id": len(annotations) + 1, "image_id": number, "category_id": ids[box.label]}
             shape = {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": box.annotated_area or box.area}
-            annotations.append(about | shape | {"iscrowd": int(not box.is_target)})  # Trainers read no other flag.
+            flags = {"iscrowd": int(not box.is_target)}  # Trainers read no other flag.
+            annotations.append(about | shape | flags | ({"ignore": 1} if box.ignore else {}))
     named = [
         {"id": id, "name": category.name} | ({"frequency": category.frequency[0]} if category.frequency else {})
         for id, category in zip(ids, categories, strict=True)

@@ -3,31 +3,69 @@
 import hashlib
 import io
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import cycle, islice
 from pathlib import Path
 
 from PIL import Image
 
 from detection.data.errors import InputError
 from detection.data.exports import coco, voc, yolo
-from detection.data.files import Names
+from detection.data.files import Names, link_or_copy
+from detection.data.images import decode, encode_png
+from detection.data.mix import Doubts, without_doubts
 from detection.data.record import Record
+from detection.data.seeds import seed_for
 from detection.data.shards import Shards
 
 SUFFIXES = {"JPEG": "jpg", "MPO": "jpg", "TIFF": "tif"}
 
 
-def export(parts: Sequence[tuple[str, Shards]], out: Path, format: str) -> tuple[dict[str, list[Record]], Counter[str]]:
-    """Each part is a split's name and images. Returns the records as written, and counts of what was left out."""
-    writer, header = {"coco": coco, "yolo": yolo, "voc": voc}[format], parts[0][1].header
-    if any(shards.header.class_names != header.class_names for _, shards in parts):
+@dataclass(frozen=True)
+class Part:
+    split: str
+    shards: Shards
+    doubts: Doubts = field(default_factory=dict)
+    """Regions to paint out, as training does."""
+
+    def rows(self) -> Iterator[tuple[Record, bytes]]:
+        for index, record in enumerate(self.shards.records):
+            data = self.shards.image(index)
+            if record.id in self.doubts:
+                pixels = decode(data, (record.width, record.height))
+                record, pixels = without_doubts(record, pixels, self.doubts[record.id])
+                data = encode_png(Image.fromarray(pixels))
+            yield record, data
+
+
+def _repeats(records: Sequence[Record], share: float) -> list[Record]:
+    """The images to list again so that `share` of all are synthetic. Each of the fewer kind is repeated alike."""
+    real, made = ([r for r in records if (r.source_layout is not None) == synthetic] for synthetic in (False, True))
+    if not real or not made:
+        return []
+    fewer, wanted = real, len(made) * (1 - share) / share
+    if wanted < len(real):
+        fewer, wanted = made, len(real) * share / (1 - share)
+    order = sorted(fewer, key=lambda record: seed_for("repeats", record.id))
+    return list(islice(cycle(order), round(wanted) - len(fewer)))
+
+
+def export(
+    parts: Sequence[Part], out: Path, format: str, share: float | None = None
+) -> tuple[dict[str, list[Record]], Counter[str]]:
+    """Returns each split's records as written, and counts of what was left out.
+
+    A trainer draws all files alike, so to give synthetic images a `share` of training, some files are repeated.
+    """
+    writer, header = {"coco": coco, "yolo": yolo, "voc": voc}[format], parts[0].shards.header
+    if any(part.shards.header.class_names != header.class_names for part in parts):
         raise InputError("these shards have different classes, and cannot be mixed")
     names, written, dropped, seen = Names(), dict[str, list[Record]](), Counter[str](), set[tuple[int, bytes]]()
-    for split, shards in parts:
-        (folder := writer.image_folder(out, split)).mkdir(parents=True, exist_ok=True)
-        for index, record in enumerate(shards.records):
-            data, things = shards.image(index), header.only_things(record)
+    for part in parts:
+        (folder := writer.image_folder(out, part.split)).mkdir(parents=True, exist_ok=True)
+        for record, data in part.rows():
+            things = header.only_things(record)
             # Two samplings of one layout have the same id, and may have the same labels.
             if (identity := (hash(record), hashlib.sha256(data).digest())) in seen:
                 dropped["images that were given twice"] += 1
@@ -37,9 +75,15 @@ def export(parts: Sequence[tuple[str, Shards]], out: Path, format: str) -> tuple
             made_from = record.source_layout and f"{record.id.split('/')[0]}_{Names().stem(record.source_layout)}"
             name = f"{names.stem(made_from or record.id)}.{SUFFIXES.get(kind, kind.lower())}"
             (folder / name).write_bytes(data)
-            written.setdefault(split, []).append(replace(things, file_name=name))
+            written.setdefault(part.split, []).append(replace(things, file_name=name))
             dropped["stuff regions"] += len(record.boxes) - len(things.boxes)
             if writer is yolo:
                 dropped["crowd or ignored boxes, which YOLO cannot hold"] += len(things.boxes) - len(things.targets)
+    folder = writer.image_folder(out, "train")
+    for record in _repeats(written.get("train", []), share) if share else ():
+        first = folder / str(record.file_name)
+        name = names.stem(f"{first.stem}_copy") + first.suffix
+        link_or_copy(first, folder / name)
+        written["train"].append(replace(record, file_name=name))
     writer.write_labels(out, written, header.things)
     return written, +dropped

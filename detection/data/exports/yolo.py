@@ -32,4 +32,7 @@ def write_labels(out: Path, splits: Mapping[str, Sequence[Record]], categories: 
     yaml = YAML()
     yaml.width = 2**16
     yaml.indent(sequence=4, offset=2)
-    yaml.dump({**{split: f"images/{split}" for split in splits}, "nc": len(names), "names": names}, out / "data.yaml")
+    folders = {split: f"images/{split}" for split in splits}
+    for needed in ("train", "val"):  # Ultralytics refuses a file that lacks either.
+        folders.setdefault(needed, next(iter(folders.values())))
+    yaml.dump({**folders, "nc": len(names), "names": names}, out / "data.yaml")

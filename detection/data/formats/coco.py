@@ -1,53 +1,25 @@
 """COCO and LVIS instance files, one for each split, and COCO-Stuff's beside them."""
 
-import mmap
-import unicodedata
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from detection.data.errors import InputError
-from detection.data.files import read_json
-from detection.data.formats.folder import Folder
-from detection.data.formats.source import Entry, Source, number
-from detection.data.record import Box, Category, Record
+from detection.data.documents import load_json
+from detection.data.errors import InputError, setting
+from detection.data.formats.conventions import MAX_CLUES, Clue, Convention, bounds, rotated, settle, spread
+from detection.data.formats.folder import Folder, Mention
+from detection.data.formats.json_files import JsonFiles
+from detection.data.formats.source import Entry, Source, class_name, number, placed_at, reading
+from detection.data.record import Box, Category, Corners, Record
+from detection.data.settings import Data
 from detection.data.shards import SPLITS
 
+USUAL = Convention("xywh")
 LVIS_FREQUENCIES: dict[Any, Any] = {"r": "rare", "c": "common", "f": "frequent"}
-
-
-def _looks_like_coco(path: Path) -> bool:
-    """By its keys, without parsing: caption files lack categories, and a torn file must still be named."""
-    if not path.stat().st_size:
-        return False
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        has = {key: data.find(f'"{key}"'.encode()) >= 0 for key in ("images", "annotations", "categories", "bbox")}
-    return has["annotations"] and (has["categories"] or has["images"] and has["bbox"])
-
-
-def annotation_files(folder: Folder) -> list[Path]:
-    """COCO's own download has keypoint, stuff and panoptic files beside the instance files."""
-    if folder.chosen:
-        return [folder.chosen]
-    paths = folder.ending(".json")
-    instances = [path for path in paths if path.name.startswith("instances_")]
-    others = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_") if instances else ()
-    return [path for path in paths if path in instances or not path.name.startswith(others) and _looks_like_coco(path)]
-
-
-def _bounds(annotation: dict[str, Any]) -> list[float]:
-    """x, y, width and height. Tools that draw polygons may leave the box out."""
-    if annotation.get("bbox"):
-        if len(annotation["bbox"]) != 4:
-            raise ValueError(f"the bbox of annotation {annotation.get('id')} is not x, y, width and height")
-        return list(map(number, annotation["bbox"]))
-    polygons = annotation.get("segmentation")
-    if not polygons or not isinstance(polygons, list):
-        raise ValueError(f"annotation {annotation.get('id')} has neither a bbox nor a polygon")
-    values = [number(value) for part in polygons for value in (part if isinstance(part, list) else [part])]
-    xs, ys = values[::2], values[1::2]
-    return [min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)]
+Annotation = dict[str, Any]
 
 
 def key(id: Any) -> str:
@@ -55,30 +27,97 @@ def key(id: Any) -> str:
     return str(int(id) if isinstance(id, float) and id.is_integer() else id).strip()
 
 
-def _box(annotation: dict[str, Any], label: int) -> Box:
-    x, y, width, height = _bounds(annotation)
+def in_order(ids: Iterable[str]) -> list[str]:
+    return sorted(ids, key=lambda id: (len(id), id))
+
+
+def _load(path: Path) -> Any:
+    """Polygons are most of a large file. Only the first are kept, as evidence of what the boxes mean."""
+    polygons = 0
+
+    def lighter(item: dict[str, Any]) -> dict[str, Any]:
+        nonlocal polygons
+        if item.get("bbox") and isinstance(item.get("segmentation"), list) and (polygons := polygons + 1) > MAX_CLUES:
+            del item["segmentation"]
+        return item
+
+    return load_json(path, lighter)
+
+
+def _outline(annotation: Annotation) -> Corners | None:
+    polygons = annotation.get("segmentation")
+    if not isinstance(polygons, list):
+        return None
+    values = [number(value) for part in polygons for value in (part if isinstance(part, list) else [part])]
+    return bounds(values) if len(values) > 1 else None
+
+
+def _numbers(annotation: Annotation) -> list[float]:
+    if len(annotation["bbox"]) != 4:
+        raise ValueError(
+            f"the bbox of annotation {annotation.get('id')} is not x, y, width and height: "
+            "write a rotated rectangle as a polygon"
+        )
+    return list(map(number, annotation["bbox"]))
+
+
+def _rotation(annotation: Annotation) -> float:
+    """CVAT's, in degrees. Its bbox is the rectangle before it was turned."""
+    attributes = annotation.get("attributes")
+    return number(attributes.get("rotation") or 0) if isinstance(attributes, dict) else 0.0
+
+
+def _corners(annotation: Annotation, convention: Convention) -> Corners:
+    """Tools that draw polygons may leave the box out. Others give an angle, with no word of its unit or its pivot."""
+    turned = any(annotation.get(name) for name in ("rotation", "angle"))
+    if not annotation.get("bbox") or turned:
+        if (outline := _outline(annotation)) is None:
+            lacks = "is a rotated rectangle with no polygon" if turned else "has neither a bbox nor a polygon"
+            raise ValueError(f"annotation {annotation.get('id')} {lacks}")
+        return outline
+    xyxy: Corners = convention.corners(_numbers(annotation))
+    return rotated(xyxy, degrees) if (degrees := _rotation(annotation)) else xyxy
+
+
+def _box(annotation: Annotation, label: int, convention: Convention, size: tuple[int, int], data: Data) -> Box:
+    x1, y1, x2, y2 = xyxy = _corners(annotation, convention)
     area = number(annotation.get("area") or 0)
-    crowd, ignore = (bool(number(annotation.get(flag) or 0)) for flag in ("iscrowd", "ignore"))
-    return Box(label, (x, y, x + width, y + height), area if area > 0 else None, crowd, ignore)
+    if convention.relative:
+        if not all(size):
+            raise ValueError(f"its boxes are in {convention.units}, but image {annotation['image_id']} states no size")
+        xyxy = (x1 * size[0], y1 * size[1], x2 * size[0], y2 * size[1]) if max(xyxy) <= 2 else xyxy
+    if convention != USUAL and not 0.05 <= area / max(Box(label, xyxy).area, 1e-9) <= 1.02:
+        area = 0  # It was worked out from the numbers as they stand.
+    crowd, ignore = bool(number(annotation.get("iscrowd") or 0)), bool(number(annotation.get("ignore") or 0))
+    return Box(label, xyxy, area if area > 0 else None, crowd and data.crowds != "objects", ignore)
 
 
-def _labels(categories: list[dict[str, Any]], known: list[Category], stuff: bool, by_id: bool) -> dict[str, int]:
+def _labels(
+    categories: Sequence[Annotation], uses: Counter[str], known: list[Category], stuff: bool, by_id: bool
+) -> dict[str, int]:
     """A file's category ids to our labels. Classes meet by name, since files may number them differently."""
-    by_name, labels = {category.name: label for label, category in enumerate(known)}, {}
-    for category in sorted(categories, key=lambda category: (len(key(category["id"])), key(category["id"]))):
-        id, name = key(category["id"]), unicodedata.normalize("NFC", str(category["name"]).strip())
-        if category["name"] is None or not name:
+    listed = {key(category["id"]): category for category in categories}
+    if len(listed) < len(categories):
+        raise ValueError(f"two categories have the id {Counter(key(c['id']) for c in categories).most_common(1)[0][0]}")
+    names = {id: class_name(listed[id]["name"]) for id in in_order(listed)}
+    # Roboflow lists an empty parent category first, which may have a class's name. The class keeps its own id.
+    owners = {names[id]: id for id in sorted(names, key=lambda id: (uses[id] > 0, id != "0", -len(id)))}
+    by_name = {category.name: label for label, category in enumerate(known)}
+    for id, name in names.items():
+        if listed[id]["name"] is None or not name:
             raise ValueError(f"category {id} has no name")
-        if id in labels:
-            raise ValueError(f"two categories have the id {id}")
-        if by_id and name in by_name:
-            name = f"{name} ({id})"
-        if name not in by_name:
+        if by_id and owners[name] != id:
+            names[id] = name = f"{name} ({id})"
+        if name not in by_name and owners.get(name, id) == id:
             by_name[name] = len(known)
-            frequency = LVIS_FREQUENCIES.get(category.get("frequency"))
+            frequency = LVIS_FREQUENCIES.get(listed[id].get("frequency"))
             known.append(Category(name, id, "stuff" if stuff else "thing", frequency))
-        labels[id] = by_name[name]
-    return labels
+    return {id: by_name[name] for id, name in names.items()}
+
+
+def ids_by_place(ids: Iterable[str], first: int) -> dict[str, str]:
+    """For boxes that number the classes by their place in the list: each such number's category id."""
+    return {str(place): id for place, id in enumerate(in_order(ids), first)}
 
 
 @dataclass(frozen=True)
@@ -89,23 +128,45 @@ class CocoFile:
     is_lvis: bool
     unlisted: int
     """Boxes of images that the file does not list."""
+    convention: Convention
+    masked_crowds: Counter[int]
+    """By label, the crowds that have a mask."""
+    from_cvat: bool
 
 
-def _parse(data: Any, known: list[Category], stuff: bool, by_id: bool) -> CocoFile:
-    labels = _labels(data["categories"], known, stuff, by_id)
-    images = {key(image["id"]): image for image in data["images"]}
-    if len(images) < len(data["images"]):
+def _parse(path: Path, known: list[Category], data: Data, stuff: bool, by_id: bool) -> CocoFile:
+    document = _load(path)
+    annotations, images = document["annotations"], {key(image["id"]): image for image in document["images"]}
+    if len(images) < len(document["images"]):
         raise ValueError("two images have the same id")
-    boxes = defaultdict(list)
-    for annotation in data["annotations"]:
-        if (category := key(annotation["category_id"])) not in labels:
-            raise ValueError(f"annotation {annotation.get('id')} has the unknown category {category}")
-        boxes[key(annotation["image_id"])].append(_box(annotation, labels[category]))
+    categories = [key(annotation["category_id"]) for annotation in annotations]
+    if data.first_class is not None:
+        meant = ids_by_place((key(category["id"]) for category in document["categories"]), data.first_class)
+        categories = [meant.get(id, f"number {id}") for id in categories]
+    labels = _labels(document["categories"], Counter(categories), known, stuff, by_id)
+    sizes = {
+        id: (round(number(image.get("width") or 0)), round(number(image.get("height") or 0)))
+        for id, image in images.items()
+    }
+    clues = [
+        Clue(_numbers(each), sizes.get(key(each["image_id"]), (0, 0)), number(each.get("area") or 0), _outline(each))
+        for each in spread(annotations)
+        if each.get("bbox") and not _rotation(each)
+    ]
+    convention, boxes, masked = settle(clues, USUAL, data, path), defaultdict(list), Counter[int]()
+    for annotation, category in zip(annotations, categories, strict=True):
+        if category not in labels:
+            raise ValueError(
+                f"annotation {annotation.get('id')} has the unknown category {category}. If its boxes number the "
+                f"classes by their place in the list, set {setting('first_class')} to the first one's number"
+            )
+        image = key(annotation["image_id"])
+        boxes[image].append(box := _box(annotation, labels[category], convention, sizes.get(image, (1, 1)), data))
+        masked[box.label] += box.crowd and isinstance(annotation.get("segmentation"), dict)
     records = [
         Record(
-            id=str(image.get("file_name") or image.get("coco_url") or id),
-            width=round(number(image.get("width") or 0)),
-            height=round(number(image.get("height") or 0)),
+            str(image.get("file_name") or image.get("coco_url") or id),
+            *sizes[id],
             boxes=tuple(boxes.pop(id, ())),
             source_id=id,
             negative_labels=tuple(labels[key(c)] for c in image.get("neg_category_ids") or ()),
@@ -114,20 +175,38 @@ def _parse(data: Any, known: list[Category], stuff: bool, by_id: bool) -> CocoFi
         for id, image in images.items()
     ]
     is_lvis = any("neg_category_ids" in image for image in images.values())
-    return CocoFile(records, labels, is_lvis, sum(map(len, boxes.values())))
+    from_cvat = any("occluded" in (annotation.get("attributes") or ()) for annotation in spread(annotations))
+    return CocoFile(records, labels, is_lvis, sum(map(len, boxes.values())), convention, +masked, from_cvat)
 
 
-def read_file(path: Path, known: list[Category], stuff: bool = False, by_id: bool = False) -> CocoFile:
+def read_file(
+    path: Path, known: list[Category], data: Data | None = None, stuff: bool = False, by_id: bool = False
+) -> CocoFile:
     """Classes that are not yet in `known` are added to it. `by_id` keeps two of one name apart."""
-    try:
-        return _parse(read_json(path), known, stuff, by_id)
-    except KeyError as error:
-        raise InputError(f"{path} is not a whole COCO file: {error} is missing") from None
-    except (ValueError, TypeError, AttributeError, RecursionError, OverflowError) as error:
-        raise InputError(f"{path} is not valid COCO: {error}") from None
+    with reading(path, "COCO"):
+        return _parse(path, known, data or Data(), stuff, by_id)
 
 
-def _by_split(paths: list[Path], folder: Folder) -> dict[str, Path]:
+def check_crowds(files: dict[Path, CocoFile], categories: Sequence[Category], masks_only: bool = False) -> None:
+    """Crowds are neither taught nor scored. Some tools mark every mask as one, which would lose those objects.
+
+    With `masks_only`, a class is suspect only if its crowds have masks: one small file may hold just a true crowd.
+    """
+    boxes = [box for file in files.values() for record in file.records for box in record.boxes if not box.ignore]
+    totals, crowds = Counter(box.label for box in boxes), Counter(box.label for box in boxes if box.crowd)
+    for label, count in crowds.items():
+        name = categories[label].name
+        path, file = max(files.items(), key=lambda item: item[1].masked_crowds[label])
+        masked, mostly = file.masked_crowds[label] > 0, count > totals[label] / 2
+        suspect = (masked and file.from_cvat) or (mostly and (masked or not masks_only))
+        if suspect and not re.search("crowd|ignore|don.?t.?care", name, re.IGNORECASE):
+            raise InputError(
+                f"{path}: {count} of the {totals[label]} boxes of {name!r} are marked iscrowd, as CVAT marks every "
+                f"mask. Set {setting('crowds')} to objects if each is one object, or to ignore if they are crowds"
+            )
+
+
+def by_split(paths: Sequence[Path], folder: Folder) -> dict[str, Path]:
     files = dict[str, Path]()
     for path in paths:
         split = folder.split_of(path) or "train"
@@ -138,10 +217,11 @@ def _by_split(paths: list[Path], folder: Folder) -> dict[str, Path]:
 
 
 def _add_stuff(folder: Folder, source: Source) -> None:
-    paths = [path for path in folder.ending(".json") if path.name.startswith("stuff_") and _looks_like_coco(path)]
+    paths = [path for path in folder.ending(".json") if path.name.startswith("stuff_") and "pixelmaps" not in path.name]
     source.notes["images with no COCO-Stuff file, which have things alone"] += 0 if paths else len(source.entries)
-    for split, path in _by_split(paths, folder).items():
-        stuff = {record.source_id: record.boxes for record in read_file(path, source.categories, stuff=True).records}
+    for split, path in by_split([path for path in paths if "image_info" not in path.name], folder).items():
+        file = read_file(path, source.categories, stuff=True)
+        stuff = {record.source_id: record.boxes for record in file.records}
         for at, entry in enumerate(source.entries):
             if entry.split == split:
                 boxes = stuff.get(entry.record.source_id, ())
@@ -150,15 +230,25 @@ def _add_stuff(folder: Folder, source: Source) -> None:
                 source.entries[at] = replace(entry, record=entry.record.with_boxes([*entry.record.boxes, *named]))
 
 
-def read(folder: Folder, stuff: bool = False) -> Source:
-    source = Source("coco", [])
-    for split, path in _by_split(annotation_files(folder), folder).items():
-        file = read_file(path, source.categories)
+def read(folder: Folder, data: Data) -> Source:
+    source, json_files = Source("coco", []), JsonFiles(folder)
+    paths = by_split([folder.chosen] if folder.chosen else json_files.coco, folder)
+    files = {path: read_file(path, source.categories, data) for path in paths.values()}
+    json_files.refuse_unread(set(files), "COCO")
+    conventions = {file.convention: path for path, file in files.items() if any(r.boxes for r in file.records)}
+    if len(conventions) > 1:
+        seen = ", but ".join(f"those of {path} as {convention}" for convention, path in conventions.items())
+        raise InputError(f"boxes read differently: {seen}. Set {setting('box_format')} and {setting('box_units')}")
+    if data.crowds == "auto":
+        check_crowds(files, source.categories)
+    listed = [(split, path, record) for split, path in paths.items() for record in files[path].records]
+    found = folder.find_images([Mention(record.id, path, folder.split_of(path)) for _, path, record in listed])
+    for (split, _, record), image in zip(listed, found, strict=True):
+        source.entries.append(Entry(split, placed_at(record, image, folder.root), image))
+    for file in files.values():
         source.format = "lvis" if file.is_lvis else source.format
         source.dropped["boxes of images that the file does not list"] += file.unlisted
-        for record in file.records:
-            found = folder.find_image(record.id, path, split)
-            source.entries.append(Entry(split, replace(record, id=folder.name_of(found)) if found else record, found))
-    if stuff:
+        source.notes[f"files whose boxes are read as {file.convention}"] += file.convention != USUAL
+    if data.stuff:
         _add_stuff(folder, source)
     return source

@@ -10,6 +10,7 @@ from detection.data.errors import InputError, first_few
 from detection.data.formats.folder import Folder
 from detection.data.formats.source import Entry, Source, number
 from detection.data.record import Box, Category, Record
+from detection.data.settings import Data
 
 CLASSES = {
     "car": ["vehicle.car"],
@@ -94,7 +95,7 @@ def _read_version(tables: Any, split: str, images: set[Path], source: Source, ke
     source.dropped["boxes on frames that are not key frames"] += sum(map(len, boxes.values()))
 
 
-def read(folder: Folder, keep_maskless: bool) -> Source:
+def read(folder: Folder, data: Data) -> Source:
     from nuimages import NuImages  # It imports OpenCV, matplotlib and scikit-learn.
 
     present = versions(folder)
@@ -108,7 +109,7 @@ def read(folder: Folder, keep_maskless: bool) -> Source:
     source = Source("nuimages", [Category(name) for name in CLASSES])
     for version, split in splits.items():
         try:
-            _read_version(NuImages(version, str(folder.root)), split, set(folder.images), source, keep_maskless)
+            _read_version(NuImages(version, str(folder.root)), split, set(folder.images), source, data.keep_maskless)
         except KeyError as error:
             raise InputError(f"{folder.root / version}: the tables lack the row or field {error}") from None
         except (ValueError, TypeError, AssertionError) as error:  # The devkit asserts that a table exists.

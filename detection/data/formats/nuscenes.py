@@ -11,6 +11,7 @@ from detection.data.formats.folder import Folder
 from detection.data.formats.nuimages import BACKGROUND, CLASSES, LABELS, view_of
 from detection.data.formats.source import Entry, Source
 from detection.data.record import Box, Category, Record
+from detection.data.settings import Data
 
 NEAREST = 0.1
 """Metres. A corner nearer to the camera's plane than this has no useful projection."""
@@ -82,7 +83,7 @@ def _read_tables(tables: Any, images: set[Path], source: Source) -> None:
             source.entries.append(Entry(split, record, path if path in images else None))
 
 
-def read(folder: Folder) -> Source:
+def read(folder: Folder, data: Data) -> Source:
     from nuscenes import NuScenes
 
     labelled = [version for version in versions(folder) if version != "v1.0-test"]

@@ -36,7 +36,7 @@ def test_rare_and_favoured_classes_are_added_more(settings, rare):
 
 def test_an_unknown_favourite_is_named():
     with pytest.raises(InputError, match="favour names 'green'"):
-        Bank(SKEWED, HEADER, (64, 48), Placing(favour={"green": 2.0}))
+        Bank(SKEWED, HEADER, (64, 48), Placing(added=1, favour={"green": 2.0}))
 
 
 def test_pasted_objects_are_under_their_labels(squares):
