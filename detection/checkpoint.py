@@ -70,6 +70,7 @@ def load_detector(folder: Path) -> Detector:
         kind = FasterRCNNSettings if about["kind"] == FasterRCNN.kind else DiffusionDetSettings
         detector = _built(kind(**about["settings"]), about["class_names"], about.get("mmdet"))
         detector.load_state_dict(_weights(folder))
+        detector.class_ids, detector.pixel_range = about["class_ids"], about.get("pixel_range")
     except (ValueError, KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"{folder} is a damaged detector: {str(error).splitlines()[0]}") from None
     return detector.eval()

@@ -1,5 +1,6 @@
 """What the pipeline asks of a detector, and how one is stored and run."""
 
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -52,6 +53,10 @@ class Detector(nn.Module, ABC):
     def __init__(self, settings: DetectorSettings, class_names: Sequence[str]) -> None:
         super().__init__()
         self.size, self.class_names = settings.size, list(class_names)
+        self.class_ids: Sequence[str | None] | None = None
+        """The source dataset's, which `geodiffusion detect` writes again."""
+        self.pixel_range: tuple[float, float] | None = None
+        """If it learned from deep images: the values that it saw as black and white."""
         self.about: dict[str, Any] = {"kind": self.kind, "settings": settings.model_dump(mode="json")}
 
     @property
@@ -83,10 +88,15 @@ class Detector(nn.Module, ABC):
 
     @torch.inference_mode()
     def detect(self, records: Sequence[Record], pixels: Sequence[np.ndarray], seed: int = 0) -> list[Detections]:
-        """Detect in `pixels`, each [H, W, 3] at `self.size`. Boxes come back in each record's own pixels."""
+        """Detect in `pixels`, each [H, W, 3] at `self.size`. Boxes come back in each record's own pixels.
+
+        Any noise is seeded by the pixels, so that an image gets the same detections under any name.
+        """
         self.eval()
         results = []
-        found = self.find(self._stacked(pixels), [seed_for("detect", seed, record.id) for record in records])
+        found = self.find(
+            self._stacked(pixels), [seed_for("detect", seed, zlib.crc32(each.tobytes())) for each in pixels]
+        )
         for record, (boxes, scores, labels) in zip(records, found, strict=True):
             scale = boxes.new_tensor([record.width / self.size[0], record.height / self.size[1]] * 2)
             boxes = clip_boxes_to_image(boxes * scale, (record.height, record.width))
@@ -96,14 +106,14 @@ class Detector(nn.Module, ABC):
             results.append(Detections(record.id, *(part[keep].cpu().numpy() for part in (boxes, scores, labels))))
         return results
 
-    def save(self, folder: Path, class_ids: Sequence[str | None] | None = None) -> None:
-        """`class_ids` are the source dataset's, which `geodiffusion detect` writes again."""
+    def save(self, folder: Path) -> None:
         with by_rename(folder / "model.safetensors") as partial:
             save_file({key: value.detach().clone().contiguous() for key, value in self.state_dict().items()}, partial)
         about = {
             "format_version": FORMAT_VERSION,
             "class_names": self.class_names,
-            "class_ids": class_ids,
+            "class_ids": self.class_ids,
+            **({"pixel_range": self.pixel_range} if self.pixel_range else {}),
             **self.about,
         }
         write_json(folder / "detector.json", about)

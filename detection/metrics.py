@@ -93,11 +93,25 @@ class Scorer:
             "protocol": "lvis" if self._lvis else "coco",
             "images": len(self.records),
             "classes_scored": sum(label < len(self.categories) for label in instances),
+            "notes": self._notes(max(evaluation.params.max_dets)),
             "classes": {
                 category.name: {"AP": _points(precision[:, :, label, 0]), "instances": instances[label]}
                 for label, category in enumerate(self.categories)
             },
         }
+
+    def _notes(self, cap: int) -> dict[str, int]:
+        """The protocol's cap stands, since people compare its number. Where it holds the score down, say so."""
+        crowded = 0
+        for record in (record for record in self.records if len(record.boxes) > cap):
+            counts = Counter(0 if self._lvis else box.label for box in record.targets)
+            crowded += max(counts.values(), default=0) > cap
+        what = "objects" if self._lvis else "objects of one class"
+        return (
+            {f"images with more than {cap} {what}, in which only the best {cap} detections count": crowded}
+            if crowded
+            else {}
+        )
 
     def matches(self) -> Iterator[dict[str, Any]]:
         """The evaluator's record for each class and image, over all sizes, a few hundred images at a time."""

@@ -6,13 +6,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from detection.data.errors import InputError
+from detection.data.errors import InputError, first_few
 from detection.data.files import read_json
 from flows.plan import Planned
 from geodiffusion.released import check_agreement, read_released
 from tasks.jobs import Job
-from tasks.params import Params
+from tasks.params import Params, load_params
 from tasks.sources import located
+from tasks.verdict.fairness import differences
 
 
 def check_splits(params: Params) -> None:
@@ -23,8 +24,23 @@ def check_splits(params: Params) -> None:
     if summary["splits"].get(split, {}).get("targets"):
         return
     if summary["splits"].get(split, {}).get("boxes") and summary["duplicates"]:
-        raise InputError(f"every labelled {split} image repeats a training image: see data.score_duplicates")
+        raise InputError(
+            f"every labelled {split} image repeats a training image, or is a frame of the same clip: hold out other "
+            "images, say what a clip is with data.group, or score them all the same with data.score_duplicates"
+        )
     raise InputError(f"params.yaml: evaluate.split is {split}, but the dataset has no labelled {split} split")
+
+
+def settings_changed(params: Params, workspace: Path) -> str | None:
+    """A run uses one version of the settings. Otherwise the arms of a comparison could be trained differently."""
+    try:
+        before, now = (each.model_dump(exclude={"runtime"}) for each in (params, load_params(workspace)))
+        what = first_few([key for key, _, _ in differences(before, now)]) if before != now else None
+    except (InputError, OSError):
+        what = "it is no longer valid"
+    if what is None:
+        return None
+    return f"params.yaml changed during the run ({what}), so no more stages were started: run again to use it"
 
 
 def _check_mmdet(params: Params, section: str, workspace: Path) -> None:

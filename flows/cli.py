@@ -14,13 +14,33 @@ from flows import warm
 from flows.environment import prepare_environment
 
 PRESETS = ("smoke", "cpu", "gpu", "nuimages", "nuscenes", "coco", "lvis")
-FORMATS = ("auto", "nuimages", "nuscenes", "coco", "voc", "yolo")
+FORMATS = ("auto", "coco", "voc", "yolo", "kitti", "bdd100k", "huggingface", "nuimages", "nuscenes")
+LAYOUTS, UNITS = ("xywh", "xyxy", "cxcywh"), ("pixels", "fractions", "percent")
+FIRST_CLASS = "if boxes number the classes by their place in the list: the first one's number"
 
 
 def _whole(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
     return int(text)
+
+
+def _first_class(text: str) -> int | str:
+    return text if text == "ids" else int(text)
+
+
+def _share(text: str) -> float | str:
+    if text != "pooled" and not 0 < float(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not between 0 and 1")
+    return text if text == "pooled" else float(text)
+
+
+def _add_label_options(add: Any, prefix: str = "") -> None:
+    """For what a file of labels leaves in doubt. Each is also a key of the `data` section."""
+    add(f"--{prefix}box-format", choices=(*LAYOUTS, "polygon"), help="what a box's numbers mean")
+    add(f"--{prefix}box-units", choices=UNITS)
+    add(f"--{prefix}first-class", type=int, metavar="N", help=FIRST_CLASS)
+    add(f"--{prefix}crowds", choices=("ignore", "objects"), help="what boxes marked as crowds are")
 
 
 def parser() -> argparse.ArgumentParser:
@@ -57,6 +77,13 @@ def parser() -> argparse.ArgumentParser:
     add = command("ingest", "data", "turn a dataset into Parquet shards, with no workspace", "SOURCE", "OUT")
     add("--format", choices=FORMATS, default="auto")
     add("--skip-broken", action="store_true", help="go on without images that are missing or cannot be read")
+    _add_label_options(add)
+    add("--pixel-range", type=float, nargs=2, metavar=("BLACK", "WHITE"), help="of images with more than 8 bits")
+    add("--group", metavar="PATTERN", help="images whose paths give the same match stay in one split")
+    add("--val-percent", type=_whole, metavar="N", help="to hold out if there is no val split (default: 20)")
+    add("--test-percent", type=_whole, metavar="N", help="to hold out if there is no test split (default: 0)")
+    add("--seed", type=_whole, help="of those splits")
+    add("--score-duplicates", action="store_true", help="do not mark held-out images that repeat a training image")
 
     add = command("inspect", "data", "describe a stage's output, shards, a generator, a detector or scores", "PATH")
     add("--json", action="store_true")
@@ -65,6 +92,8 @@ def parser() -> argparse.ArgumentParser:
     add = command("export", "data", "write shards as a COCO, YOLO or VOC dataset", "SHARDS", "OUT")
     add("--format", choices=("coco", "yolo", "voc"), required=True)
     add("--add", type=Path, action="append", default=[], metavar="SHARDS", help="more shards to mix in")
+    add("--share", type=_share, help="of the training images that are synthetic, or `pooled` (default: as measured)")
+    add("--stale", action="store_true", help="export a stage even though its settings or inputs have changed")
 
     add = command("generate", "models", "draw images for your own layouts")
     add("checkpoint", metavar="CHECKPOINT", help="a generator's folder, or a released one's name on Hugging Face")
@@ -78,11 +107,16 @@ def parser() -> argparse.ArgumentParser:
 
     add = command("detect", "models", "run a trained detector on a folder of images", "CHECKPOINT", "IMAGES", "OUT")
     add("--least-score", type=float, default=0.3, help="of the detections that overlays show (default: 0.3)")
-    add("--boxes", type=_whole, help="DiffusionDet's boxes (default: as in training)")
-    add("--steps", type=_whole, help="DiffusionDet's steps (default: 1)")
+    add("--boxes", type=_whole, help="DiffusionDet's boxes (default: its workspace's, or as in training)")
+    add("--steps", type=_whole, help="DiffusionDet's steps (default: its workspace's, or 1)")
 
-    add = command("evaluate", "scores", "score detections against COCO or LVIS ground truth", "TRUTH", "DETECTIONS")
+    add = command("evaluate", "scores", "score detections against shards, COCO or LVIS", "TRUTH", "DETECTIONS")
     add("--json", action="store_true")
+    add("--split", choices=("val", "test"), help="of shards (default: the workspace's evaluate.split, or val)")
+    add("--box-format", choices=LAYOUTS, help="of the detections (default: xywh)")
+    add("--box-units", choices=UNITS)
+    add("--first-class", type=_first_class, metavar="N", help=f"{FIRST_CLASS}; or `ids`")
+    _add_label_options(add, "truth-")
 
     add = command("stage", "experiment", None)
     add("kind")
@@ -109,11 +143,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-    except OSError as error:  # The flow tries a stage again after a fault, and not after an error.
-        print(f"{'fault' if args.command == 'stage' else 'error'}: {error}", file=sys.stderr)
+    except MemoryError:
+        print("error: this machine has too little free memory for that input", file=sys.stderr)
     except BaseException as error:
-        if not isinstance(error, KeyboardInterrupt) and type(error).__name__ != "TerminationSignal":  # Prefect's.
+        if isinstance(error, KeyboardInterrupt) or type(error).__name__ == "TerminationSignal":  # Prefect's.
+            print("Interrupted. The same command carries on from here.", file=sys.stderr)
+            return 130
+        from flows.disk import explain
+
+        if not (cause := explain(error, getattr(args, "out", None) or getattr(args, "dir", Path.cwd()))):
             raise
-        print("Interrupted. The same command carries on from here.", file=sys.stderr)
-        return 130
+        # The flow tries a stage again after a fault, and not after an error.
+        print(f"{'fault' if args.command == 'stage' else 'error'}: {cause}", file=sys.stderr)
     return 2

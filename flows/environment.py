@@ -16,6 +16,7 @@ DEFAULTS = {
     "HF_HUB_DISABLE_PROGRESS_BARS": "1",
     "HF_HUB_VERBOSITY": "error",
     "TRANSFORMERS_VERBOSITY": "error",
+    "DIFFUSERS_VERBOSITY": "error",
     "TOKENIZERS_PARALLELISM": "false",
     # Without these, glibc returns every large tensor to the kernel, which then has to zero it again.
     "MALLOC_MMAP_THRESHOLD_": str(2**28),

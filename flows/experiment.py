@@ -16,10 +16,14 @@ from prefect.task_runners import ThreadPoolTaskRunner
 
 from detection.data.errors import InputError
 from detection.data.files import read_json
+from flows.checks import check_splits, settings_changed
 from flows.gpus import Pool
+from flows.mending import purge_damaged
 from flows.messages import counts, say
 from flows.plan import Planned
 from flows.repro import BadInput, Run, repro
+from tasks.integrity import is_whole
+from tasks.params import Params
 from tasks.progress import PREFIX, duration
 from tasks.runtime import Runtime
 from tasks.scratch import clear_scratch
@@ -49,6 +53,10 @@ def run_stage(stage: Planned, run: Run, gpus: list[str]) -> str:
     repro(stage.name, run, gpus, heard)
     if not stage.job or stage.job.kind == "stamp":
         return ""
+    if not is_whole(stage.job, run.workspace, run.workspace):
+        say(f"        {stage.name}: its stored output is damaged, so it is made again")
+        purge_damaged(run.workspace, stage.name)
+        repro(stage.name, run, gpus, heard, force=True)
     clear_scratch(run.workspace, stage.job)
     summary = read_json(run.workspace / stage.job.output / "summary.json")
     as_code = textwrap.indent(json.dumps(summary, indent=2, ensure_ascii=False)[:50_000], "    ")
@@ -78,10 +86,9 @@ def _runner(runtime: Runtime) -> Any:
     return DaskTaskRunner(address=runtime.dask)
 
 
-def _schedule(
-    stages: Sequence[Planned], run: Run, runtime: Runtime, pool: Pool, after_ingest: Callable[[], None]
-) -> list[str]:
+def _schedule(stages: Sequence[Planned], run: Run, params: Params, pool: Pool) -> list[str]:
     """Submit each stage once it is ready and has its GPUs: a task that waited inside Prefect would hold a worker."""
+    runtime = params.runtime
     delays = [RETRY_SECONDS[min(at, len(RETRY_SECONDS) - 1)] for at in range(min(runtime.retries, 50))]
     retrying = task(
         run_stage,
@@ -95,7 +102,11 @@ def _schedule(
     )
     waits, todo, done, failures = _waits(stages), sorted(stages, key=_urgency), dict[str, Any](), list[str]()
     running, finished = dict[str, tuple[Any, list[str], float]](), SimpleQueue[str]()
+    stopping: str | None = None
     while True:
+        if not stopping and (stopping := settings_changed(params, run.workspace)):
+            failures.append(stopping)
+            todo.clear()
         for stage in [stage for stage in todo if waits[stage.name] <= done.keys()]:
             if len(running) == runtime.jobs or (gpus := pool.take(stage.job)) is None:
                 break  # Smaller stages do not jump the queue, or one that spans GPUs might wait for ever.
@@ -111,7 +122,7 @@ def _schedule(
         try:
             outcome = future.result()
             if name == "ingest":
-                after_ingest()
+                check_splits(params)
         except Exception as error:
             failures.append(str(error) if isinstance(error, InputError) else f"{name} failed: {error}")
             say(f"        {name} failed")
@@ -133,19 +144,18 @@ def _experiment() -> None:
 def run_flow(
     stages: Sequence[Planned],
     run: Run,
-    runtime: Runtime,
+    params: Params,
     pool: Pool,
-    after_ingest: Callable[[], None],
     stop: Callable[[], None],
 ) -> None:
     """A stage that fails holds back only those that need it. `stop` makes any that still run save and end."""
 
     def body() -> None:
         try:
-            if failures := _schedule(stages, run, runtime, pool, after_ingest):
+            if failures := _schedule(stages, run, params, pool):
                 raise RunFailed("\n".join(failures))
         finally:
             stop()
 
     _BODY.set(body)
-    flow(_experiment, name="experiment", task_runner=_runner(runtime), persist_result=False)()
+    flow(_experiment, name="experiment", task_runner=_runner(params.runtime), persist_result=False)()

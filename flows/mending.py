@@ -1,16 +1,20 @@
 """Undo what a crash or a change of settings can leave in a workspace. Call these only with the workspace locked."""
 
+import hashlib
 import json
 import re
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 from dvc.dvcfile import Lockfile
 from dvc.exceptions import DvcException
 from dvc.utils.strictyaml import load
+from dvc_objects.errors import ObjectDBError
 
 from flows.messages import say
+from flows.workspace import dvc_repo
 from tasks.jobs import ARTIFACTS
 from tasks.params import Params
 from tasks.scratch import STATE
@@ -54,3 +58,18 @@ def tidy(workspace: Path, params: Params) -> None:
         shutil.rmtree(folder)
     for old in (workspace / STATE / "alive").glob("*"):
         old.unlink()
+
+
+def purge_damaged(workspace: Path, name: str) -> None:
+    """Delete the files of a stage in DVC's cache whose content does not match their name. DVC would keep them."""
+    with dvc_repo(workspace) as repo, repo.lock:
+        [stage] = [stage for stage in repo.index.stages if stage.addressing == name]
+        for out in (out for out in stage.outs if out.use_cache and out.hash_info):
+            hashes = [out.hash_info.value]
+            with suppress(DvcException, ValueError, OSError, ObjectDBError):
+                hashes += [each.value for _, _, each in out.get_obj()] if out.is_dir_checksum else []
+            for value in hashes:
+                if (path := Path(out.cache.oid_to_path(value))).exists():
+                    with path.open("rb") as file:
+                        if hashlib.file_digest(file, "md5").hexdigest() != value.removesuffix(".dir"):
+                            path.unlink()

@@ -12,6 +12,7 @@ from detection.data.errors import InputError
 from flows.cli import parser
 from flows.stage import job_from
 from flows.workspace import dvc_repo
+from tasks.integrity import is_whole
 from tasks.jobs import SETTINGS_READ, Job
 from tasks.params import load_params
 from tasks.stamp import fresh_stamps, outdated
@@ -70,5 +71,6 @@ def make_plan(workspace: Path, target: str) -> list[Planned]:
         ):
             job, after = _job(stage), frozenset(before.addressing for before in graph.successors(stage))
             stale = any(plan[name].stale for name in after - {"stamp"}) or _changed(stage, job, old_stamps)
+            stale = stale or bool(job and job.kind != "stamp" and not is_whole(job, workspace, workspace))
             plan[stage.addressing] = Planned(stage.addressing, job, after, stale)
     return list(plan.values())

@@ -68,14 +68,14 @@ def _failure(last_lines: Sequence[str], log: Path) -> StageFailed:
     return (BadInput if errors else StageFailed)(f"{cause} (log: {log})")
 
 
-def repro(name: str, run: Run, gpus: Sequence[str], heard: Callable[[str], None]) -> None:
+def repro(name: str, run: Run, gpus: Sequence[str], heard: Callable[[str], None], force: bool = False) -> None:
     """`heard` gets each line of output."""
     if run.is_over():
         raise BadInput("the run has ended")
     prepare_environment()  # A Dask worker was not started by our command.
     log, last_lines = run.workspace / STATE / "logs" / f"{name}.log", deque[str](maxlen=40)
     log.parent.mkdir(parents=True, exist_ok=True)
-    command = ["dvc", "--wait-for-lock", "repro", "--single-item", name]
+    command = ["dvc", "--wait-for-lock", "repro", "--single-item", *["--force"] * force, name]
     environment = {**os.environ, END_WITH_STDIN: "1", "DVC_ROOT": str(run.workspace)}
     environment["SHELL"] = "/bin/sh"  # Cron's user may have no login shell.
     if gpus:

@@ -11,6 +11,7 @@ from filelock import FileLock
 from detection.data.errors import InputError
 from detection.data.files import read_json, write_text
 from flows.checks import check_splits, check_stale
+from flows.disk import check_room
 from flows.edits import edited, parse_setting
 from flows.gpus import Pool, usable_gpus
 from flows.mending import mend_dvc_files, tidy
@@ -60,14 +61,16 @@ def _run_stale(workspace: Path, params: Params, stale: Sequence[Planned]) -> lis
 
         about, pool = Run(workspace, Path(alive.lock_file), address), Pool(gpus, runtime.processes)
         try:
-            run_flow(stale, about, runtime, pool, lambda: check_splits(params), alive.release)
+            run_flow(stale, about, params, pool, alive.release)
         except RunFailed as failed:
+            check_room(workspace)
             return str(failed).splitlines()
     return []
 
 
 def run(workspace: Path, target: str, settings: Sequence[str]) -> list[str]:
     """Returns a line for each stage that failed."""
+    check_room(workspace)
     with only_run(workspace):
         params = _checked_params(workspace, settings)
         tidy(workspace, params)

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from detection.data.errors import InputError
 from detection.data.files import write_text
+from flows.disk import check_room
 from tasks.scratch import STATE
 
 IDLE_SERVICES = (
@@ -53,6 +54,7 @@ def prefect_server(workspace: Path, ui_port: int | None = None) -> Iterator[None
                 raise InputError(f"PREFECT_API_URL names a server that does not answer: {problem}")
         yield
         return
+    check_room(workspace)
     try:
         listener = socket.create_server(("127.0.0.1", ui_port or 0))
     except OSError as error:
@@ -81,6 +83,7 @@ def prefect_server(workspace: Path, ui_port: int | None = None) -> Iterator[None
         thread.start()
         while not server.started:
             if not thread.is_alive():
+                check_room(workspace)
                 raise InputError(f"Prefect's server did not start: delete {os.environ['PREFECT_HOME']} and run again")
             time.sleep(0.05)
         try:

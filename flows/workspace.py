@@ -13,9 +13,12 @@ from filelock import FileLock, Timeout
 
 from detection.data.errors import InputError
 from detection.data.files import check_empty, write_text
-from detection.data.formats.detect import formats_in, open_folder
+from detection.data.formats.detect import check_dataset
 from detection.data.formats.folder import root_of
+from detection.data.splits import HeldOut
+from flows.artifacts import workspace_above
 from flows.edits import edited
+from tasks.jobs import HELD_OUT
 from tasks.scratch import STATE
 
 PRESETS = Path(__file__).with_name("presets")
@@ -41,7 +44,7 @@ def create(folder: Path, preset: str, data: Path | None) -> None:
         data = data.expanduser().resolve()
         if folder.resolve().is_relative_to(root_of(data)):
             raise InputError(f"{folder} is inside the dataset {data}: choose a place outside it")
-        formats_in(open_folder(data))
+        check_dataset(data)
     elif preset not in FOR_DRAWN_SCENES:
         raise InputError(f"the {preset} preset needs a dataset: give --data PATH")
     params, _ = edited(PRESETS / f"{preset}.yaml", [("data.path", str(data))] if data else [])
@@ -51,6 +54,7 @@ def create(folder: Path, preset: str, data: Path | None) -> None:
     write_text(folder / "params.yaml", params)
     shutil.copyfile(PRESETS / "pipeline.yaml", folder / "dvc.yaml")
     write_text(folder / ".gitignore", f"/artifacts/\n/{STATE}/\n/dvc_plots/\n")
+    HeldOut().write(folder / HELD_OUT)
     _git(folder, "init")
     logging.getLogger("dvc").setLevel(logging.ERROR)
     with Repo.init(str(folder)) as repo, repo.config.edit() as config:
@@ -63,10 +67,6 @@ def create(folder: Path, preset: str, data: Path | None) -> None:
     author = () if known else ("-c", "user.name=geodiffusion", "-c", "user.email=geodiffusion@localhost")
     _git(folder, "add", ".")
     _git(folder, *author, "commit", "--no-gpg-sign", "-m", f"Start an experiment from the {preset} preset")
-
-
-def workspace_above(start: Path) -> Path | None:
-    return next((up for up in (start, *start.parents) if (up / "dvc.yaml").is_file() and (up / ".dvc").is_dir()), None)
 
 
 def enter(start: Path | None = None) -> Path:

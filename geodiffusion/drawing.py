@@ -13,7 +13,7 @@ from detection.data.errors import InputError, first_few
 from detection.data.formats.source import number
 from detection.data.geometry import clipped, resized
 from detection.data.images import decode
-from detection.data.photos import BrokenImage, read_photo
+from detection.data.photos import BrokenImage, read_photo, survey
 from detection.data.record import Box, Record
 from detection.data.seeds import rng_for, seed_for
 from geodiffusion.checkpoint import load_generator
@@ -129,7 +129,7 @@ class Painter:
                 request, left_out = _request(self.generator, layout, index, seed)
                 path = images_in / layout["image"] if layout.get("image") else None
                 if path:
-                    read_photo(path)
+                    survey(path)
             except (ValueError, TypeError, BrokenImage) as error:
                 raise BadLayout(f"layout {index + 1}: {error}") from None
             self._work.append((request, left_out, path))

@@ -61,6 +61,7 @@ class Augmenter:
         self._settings, self._augment = settings, augment
         self._bank = Bank(sources, header, size, settings.placing, settings.min_area)
         self.dropped, self.notes = Counter[str](), Counter[str]()
+        self.notes["favoured classes with no whole object in the budget"] = self._bank.unmet_favours
         if (settings.restage.night or settings.restage.rain) and not prompter.style.weather:
             raise InputError("params.yaml: layouts.restage needs a generator with generator.weather: true")
 

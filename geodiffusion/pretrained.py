@@ -21,24 +21,32 @@ def loading(what: str) -> Iterator[None]:
         yield
     except Unreachable:
         raise
-    except (OSError, ValueError, SafetensorError) as error:
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         raise InputError(f"cannot load {what}: {_first_line(error)}") from None
 
 
 def load_part(kind: Any, base: str | Path, part: str | None) -> Any:
     """A model from the subfolder `part` of a folder or a Hugging Face repository."""
-    options: dict[str, Any] = {"subfolder": part or "", "use_safetensors": True}
-    with loading(f"the {part or 'model'} of {base}"):
+    what = f"the {part or 'model'} of {base}"
+
+    def load(cached_only: bool) -> Any:
+        options = {"subfolder": part or "", "use_safetensors": True, "local_files_only": cached_only}
+        model, report = kind.from_pretrained(str(base), output_loading_info=True, **options)
+        if missing := sorted(report["missing_keys"]):  # Both libraries would leave these random, and only warn.
+            raise InputError(f"cannot load {what}: its weights lack {len(missing)} keys, such as {missing[0]}")
+        return model.float()
+
+    with loading(what):
         model_file(base, f"{part}/config.json" if part else "config.json")
         try:  # What is cached is used without asking the network.
-            return kind.from_pretrained(str(base), local_files_only=True, **options).float()
+            return load(cached_only=True)
         except (OSError, ValueError):
             if Path(base).is_dir():
                 raise
         try:
-            return kind.from_pretrained(str(base), **options).float()
+            return load(cached_only=False)
         except OSError as error:
-            raise Unreachable(f"cannot download the {part or 'model'} of {base}: {_first_line(error)}") from None
+            raise Unreachable(f"cannot download {what}: {_first_line(error)}") from None
 
 
 def load_tokenizer(kind: Any, base: str | Path, embeddings: int) -> Any:

@@ -76,6 +76,8 @@ class Finetune(Recipe):
     def _something_is_tuned(self) -> Self:
         if self.tune == "tokens" and self.freeze_tokens:
             raise ValueError("tune: tokens with freeze_tokens leaves nothing to tune")
+        if self.tune != "lora":
+            self.refuse_changed("lora_rank", because="tune is not lora")
         return self
 
 
@@ -90,6 +92,12 @@ class Sampler(Settings):
     """Use `FAST`'s sampler, steps and guided share in place of these."""
     as_released: bool = True
     """Sample a released checkpoint with its own sampler, steps and guidance."""
+
+    @model_validator(mode="after")
+    def _something_is_guided(self) -> Self:
+        if self.guidance == 1:
+            self.refuse_changed("guided", because="guidance is 1")
+        return self
 
     def effective(self) -> "Sampler":
         return self.model_copy(update=FAST) if self.fast else self
@@ -114,3 +122,11 @@ class Layouts(Extras):
     restage: Restage = Restage()
     per_shard: Count = 256
     """Images in a shard. An interrupted run loses at most one shard."""
+
+    @model_validator(mode="after")
+    def _each_applies_to_some_images(self) -> Self:
+        if self.real_backgrounds == 0:
+            self.refuse_changed("redraw", because="real_backgrounds is 0")
+        if self.real_backgrounds == 1:
+            self.refuse_changed("restage", because="real_backgrounds is 1")
+        return self

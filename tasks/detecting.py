@@ -64,7 +64,8 @@ def train_detector(
     losses = train(
         detector, mix, recipe, steps=steps, seed=seed, checkpoints=work.checkpoints, runtime=runtime, tally=tally
     )
-    detector.save(work.out, [thing.source_id for thing in things])
+    detector.class_ids, detector.pixel_range = [thing.source_id for thing in things], real.header.pixel_range
+    detector.save(work.out)
     write_losses(work.out / "loss.csv", losses)
     with by_rename(work.out / "preview.png") as partial:
         side_by_side(list(_preview(detector, real))).save(partial, "PNG")
@@ -73,7 +74,7 @@ def train_detector(
         "detector": detector.kind,
         "real_images": len(real),
         "synthetic_images": len(synthetic or ()),
-        "steps": steps,
+        "steps": len(losses),
         "batch": mix.batch,
         "lr": recipe.lr * recipe.lr_scale,
         "dropped": {"times that a box got no proposal": unmatched} if unmatched else {},

@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ def digest_of(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def _file_digest(path: Path) -> str:
+def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -36,27 +37,37 @@ def files_under(path: Path) -> list[Path]:
     return [path] if path.is_file() else sorted(file for file in found if file.is_file())
 
 
-def folder_digest(folder: Path) -> str:
-    """Of everything but `summary.json`, which holds it."""
-    files = (file for file in files_under(folder) if file != folder / "summary.json")
-    return digest_of({file.relative_to(folder).as_posix(): _file_digest(file) for file in files})
-
-
-def remembered_digest(root: Path, files: Iterable[Path], memory: Path) -> str:
-    """The digest of `files`, reading only those that changed since `memory` was written.
+def _remembered(root: Path, files: Iterable[Path], memory: Path) -> dict[str, str]:
+    """Each file's digest, reading only those that changed since `memory` was written.
 
     An edit that keeps a file's size and modification time still moves its ctime.
     """
     memory.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(memory.with_suffix(".lock")):
-        before, now = read_json(memory) if memory.exists() else {}, {}
+        before, now, digests = dict[str, Any](), dict[str, Any](), dict[str, str]()
+        with suppress(OSError, ValueError):
+            before = read_json(memory)
         for file in files:
-            stat, name = file.stat(), ascii(os.path.relpath(file, root))
-            signs = [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino]
-            now[name] = before[name] if name in before and before[name][1:] == signs else [_file_digest(file), *signs]
+            stat, name = file.stat(), os.path.relpath(file, root)
+            signs, known = [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino], before.get(ascii(name))
+            now[ascii(name)] = known if known and known[1:] == signs else [file_digest(file), *signs]
+            digests[name] = now[ascii(name)][0]
         if now != before:
             write_json(memory, now, indent=None)
-    return digest_of({name: entry[0] for name, entry in now.items()})
+    return digests
+
+
+def folder_digest(folder: Path, memory: Path | None = None) -> str:
+    """Of everything but `summary.json`, which holds it."""
+    files = [file for file in files_under(folder) if file != folder / "summary.json"]
+    if memory:
+        return digest_of(_remembered(folder, files, memory))
+    return digest_of({file.relative_to(folder).as_posix(): file_digest(file) for file in files})
+
+
+def remembered_digest(root: Path, files: Iterable[Path], memory: Path) -> str:
+    """Of files outside the workspace, whose names may be in any encoding."""
+    return digest_of({ascii(name): digest for name, digest in _remembered(root, files, memory).items()})
 
 
 class _WithoutDocstrings(ast.NodeTransformer):
@@ -77,7 +88,7 @@ def _module(root: Path, name: str) -> tuple[str, frozenset[str]]:
             named |= {alias.name for alias in node.names}
     ours = {other for other in named if other.split(".")[0] in ("tasks", "geodiffusion", "detection")}
     modules = {other for other in ours if root.joinpath(*other.split(".")).with_suffix(".py").is_file()}
-    templates = [_file_digest(file) for file in sorted(path.parent.glob(f"{path.stem}.*")) if file != path]
+    templates = [file_digest(file) for file in sorted(path.parent.glob(f"{path.stem}.*")) if file != path]
     return digest_of([ast.unparse(tree), templates]), frozenset(modules - PLUMBING)
 
 

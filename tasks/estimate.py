@@ -68,15 +68,21 @@ class Estimator:
         self._located: Callable[[str], str] = lambda name: located(name, workspace)
         self._on_gpu = device_for(params.runtime).type == "cuda"
         self._detector = cache(self._time_detector)
-        reading, source = timed(lambda: source_of(params.data, data_path(params, workspace), scratch / "drawn"))
+        reading, source = timed(
+            lambda: source_of(params.data, data_path(params, workspace), scratch / "drawn", scratch)
+        )
         sizes = {split: sum(entry.split == split for entry in source.entries) for split in ("train", "val", "test")}
         if not sizes["val"]:
             sizes["val"] = round(sum(sizes.values()) * params.data.val_percent / 100)
             sizes["train"] = max(sizes["train"] - sizes["val"], 1)
+        if not sizes["test"] and params.data.test_percent:
+            sizes["test"] = round(len(source.entries) * params.data.test_percent / 100)
+            sizes["train"] = max(sizes["train"] - sizes["test"], 1)
         self._train, self._held_out, total = sizes["train"], sizes[params.evaluate.split], len(source.entries)
         some = sorted((e for e in source.entries if e.record.boxes and e.path), key=lambda e: seed_for(e.record.id))
         source.entries = [replace(entry, split="train") for entry in some[:TRIAL_IMAGES]]
-        seconds, _ = timed(lambda: ingest(source, scratch / "shards", params.data))
+        trial = params.data.model_copy(update={"group": None, "score_duplicates": True, "test_percent": 0})
+        seconds, _ = timed(lambda: ingest(source, scratch / "shards", trial))
         stored = sum(path.stat().st_size for path in (scratch / "shards").iterdir())
         self._ingest = Cost(reading + seconds * total / len(source.entries), stored * total / len(source.entries))
         self._real = Shards(scratch / "shards", "train")

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from detection.data.errors import InputError
 from detection.data.files import read_json, write_json
-from tasks.digests import digest_of, folder_digest
+from tasks.digests import digest_of, file_digest, folder_digest
+from tasks.integrity import is_whole
 from tasks.jobs import Job
 from tasks.params import Params, load_params
 from tasks.scratch import link_tree, publish, scratch_folder
@@ -49,8 +50,14 @@ def _key(job: Job, params: Params) -> str:
 def _is_result(folder: Path, record: Path, key: str) -> bool:
     if not record.exists() or not (folder / "summary.json").exists():
         return False
-    made = read_json(record)
-    return made["key"] == key and made["digest"] == folder_digest(folder)
+    try:
+        made = read_json(record)
+    except ValueError:
+        return False
+    whole = made["digest"] == folder_digest(folder) and made.get("summary_digest") == file_digest(
+        folder / "summary.json"
+    )
+    return bool(made["key"] == key and whole)
 
 
 @contextmanager
@@ -88,6 +95,7 @@ def _compute(job: Job, params: Params, workspace: Path, scratch: Path, key: str)
         "stage": job.slug,
         "key": key,
         "digest": digest,
+        "summary_digest": file_digest(out / "summary.json"),
         "settings": _settings(job, params),
         "seconds": round(read_json(scratch / "seconds.json"), 1),
         "processes": params.runtime.processes if job.kind in SHARED_KINDS else 1,
@@ -103,18 +111,26 @@ def _check_stamps(job: Job, params: Params, workspace: Path) -> None:
         raise InputError(f"{min(stale)} is out of date, as the code or the data has changed: run again")
 
 
+def _check_inputs(job: Job, workspace: Path) -> None:
+    """`geodiffusion run` has checked them already, but plain DVC has not."""
+    for before in job.upstream.values():
+        if not is_whole(before, Path(), workspace):
+            raise InputError(f"{before.output} is damaged or missing: `geodiffusion run` makes it again")
+
+
 def execute(job: Job, workspace: Path) -> None:
     """`workspace` holds scratch and anchors relative paths. Under `dvc exp run --temp` it is not the current folder."""
     params = load_params(Path())
     os.environ.update(params.runtime.thread_environment)
     _check_stamps(job, params, workspace)
+    _check_inputs(job, workspace)
     key = _key(job, params)
     with scratch_folder(workspace, job, key) as scratch:
         out, record = scratch / "out", scratch / "record.json"
         if job.twin and _is_result(job.twin.output, job.twin.record, key):
             link_tree(job.twin.output, out)
             write_json(record, {**read_json(job.twin.record), "stage": job.slug, "same_as": job.twin.slug})
-        elif job.kind in GATHERS or not _is_result(out, record, key):
+        elif job.kind in (*GATHERS, "ingest") or not _is_result(out, record, key):
             _compute(job, params, workspace, scratch, key)
         # DVC would record the new values against the old result.
         if _settings(job, load_params(Path())) != _settings(job, params):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 ARTIFACTS = Path("artifacts")
 STAMP = ARTIFACTS / "stamp"
+HELD_OUT = Path("held_out.json")
 ARMS = ("real", "subset", "full", "paste", "repeat")
 GENERATED = ("subset", "full")
 
@@ -97,24 +98,28 @@ class Job:
         return replace(self, kind="audit").output
 
     @property
-    def inputs(self) -> dict[str, Path]:
+    def upstream(self) -> dict[str, "Job"]:
+        """The jobs whose outputs it reads, by the names that the stage knows them by."""
         if self.kind == "ingest":
             return {}
-        ingest = {"ingest": ARTIFACTS / "ingest"}
-        budget = {**ingest, "split": Job("split", budget=self.budget, draw=self.draw).output} if self.budget else ingest
-        samples, generator = {"samples": self.extra_data.output}, {"generator": self.generator.output}
+        ingest = {"ingest": Job("ingest")}
+        budget = {**ingest, "split": Job("split", budget=self.budget, draw=self.draw)} if self.budget else ingest
+        samples, generator = {"samples": self.extra_data}, {"generator": self.generator}
         return {
-            **dict.fromkeys(("encode", "split", "judge"), ingest),
+            **dict.fromkeys(("encode", "split", "judge", "report_arm", "report"), ingest),
             **dict.fromkeys(("paste", "repeat"), budget),
-            "finetune": {**budget, "encode": ARTIFACTS / "encode"},
+            "finetune": {**budget, "encode": Job("encode")},
             "sample": {**budget, **generator},
-            "audit": {**budget, **samples, "auditor": replace(self, kind="train", arm="real").output},
+            "audit": {**budget, **samples, "auditor": replace(self, kind="train", arm="real")},
             "train": budget if self.arm == "real" else {**budget, **samples},
-            "evaluate": {**ingest, "detector": replace(self, kind="train").output},
-            "fidelity": {**budget, **generator, "judge": ARTIFACTS / "judge"},
-            "report_arm": {**ingest, "arm": ARTIFACTS / str(self.arm)},
-            "report": {**ingest, "arms": ARTIFACTS / "report_arm"},
+            "evaluate": {**ingest, "detector": replace(self, kind="train")},
+            "fidelity": {**budget, **generator, "judge": Job("judge")},
         }[self.kind]
+
+    @property
+    def inputs(self) -> dict[str, Path]:
+        folders = {"report_arm": {"arm": ARTIFACTS / str(self.arm)}, "report": {"arms": ARTIFACTS / "report_arm"}}
+        return {name: job.output for name, job in self.upstream.items()} | folders.get(self.kind, {})
 
     @property
     def twin(self) -> "Job | None":

@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationError, field_validator, model_validator
-from ruamel.yaml import YAML, YAMLError
-from ruamel.yaml.error import MarkedYAMLError
 
+from detection.data.documents import MAX_YAML_BYTES, load_text, parse_yaml
 from detection.data.errors import InputError
 from detection.data.settings import (
     Augment,
@@ -27,7 +26,6 @@ from geodiffusion.settings import Finetune, GeneratorSettings, Layouts, Sampler
 from tasks.runtime import Runtime
 
 MOST_TRAININGS = 2000
-MOST_BYTES = 2**20
 Arm = Literal["real", "subset", "full", "paste", "repeat"]
 DetectorName = Literal["faster_rcnn", "diffusiondet"]
 Percent = Annotated[int, Field(strict=True, ge=1, le=100)]
@@ -61,6 +59,12 @@ class Audit(Settings):
     """A box was drawn if the auditor gives it this score."""
     sure: Fraction = 0.8
     """An object was not asked for if the auditor gives it this score where no box is."""
+
+    @model_validator(mode="after")
+    def _has_an_auditor(self) -> Self:
+        if not self.by:
+            self.refuse_changed("action", "seen", "sure", because="`by` names no detector")
+        return self
 
     @property
     def applied(self) -> str | None:
@@ -130,6 +134,8 @@ class Params(Settings):
             raise ValueError("generator.released has seen all the data: list the arm full in place of subset")
         if (restage.night or restage.rain) and not (generator.weather or generator.released):
             raise ValueError("layouts.restage needs generator.weather: true")
+        if self.fidelity.boxes and self.fidelity.boxes[0] > self.fidelity.boxes[1]:
+            raise ValueError("fidelity.boxes: give the least first")
         if self.audit.by and ("real" not in self.arms or self.audit.by[0] not in self.detectors):
             raise ValueError(f"audit.by needs the arm real, and {self.audit.by[0]} among the detectors")
         trainings = len(self.budgets) * len(self.arms) * len(self.detectors) * len(self.draws) * len(self.seeds)
@@ -145,18 +151,6 @@ class Params(Settings):
         for part in key.split("."):
             value = value[part]
         return value
-
-
-def read_yaml(path: Path, yaml: YAML | None = None) -> Any:
-    """As DVC reads it: YAML 1.2, where `1e-4` is a number."""
-    if path.stat().st_size > MOST_BYTES:
-        raise InputError(f"{path.name} is over the limit of 1 MB")
-    try:
-        return (yaml or YAML(typ="safe", pure=True)).load(path.read_text("utf-8-sig"))
-    except MarkedYAMLError as error:
-        raise InputError(f"{path.name}, line {error.problem_mark.line + 1}: {error.problem}") from None
-    except (YAMLError, ValueError, RecursionError):
-        raise InputError(f"{path.name} is not YAML in UTF-8") from None
 
 
 def _known_keys(location: tuple[Any, ...]) -> list[str]:
@@ -201,4 +195,4 @@ def parse_params(raw: Any) -> Params:
 
 
 def load_params(folder: Path) -> Params:
-    return parse_params(read_yaml(folder / "params.yaml"))
+    return parse_params(parse_yaml(load_text(folder / "params.yaml", MAX_YAML_BYTES), "params.yaml"))

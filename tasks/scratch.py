@@ -1,6 +1,5 @@
 """Scratch folders and publishing. DVC deletes a stage's output before it runs, so work is done elsewhere."""
 
-import os
 import shutil
 import time
 from collections.abc import Iterator
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from detection.data.files import link_or_copy
 from tasks.jobs import ARTIFACTS, Job
 
 STATE = Path(".geodiffusion")
@@ -44,16 +44,9 @@ def clear_abandoned(workspace: Path) -> None:
                 shutil.rmtree(folder)
 
 
-def _link(source: str, target: str) -> None:
-    try:
-        os.link(source, target)
-    except OSError:  # Another file system, or one without hard links.
-        shutil.copy2(source, target)
-
-
 def link_tree(source: Path, target: Path) -> None:
     shutil.rmtree(target, ignore_errors=True)
-    shutil.copytree(source, target, copy_function=_link, ignore=shutil.ignore_patterns(".*"))
+    shutil.copytree(source, target, copy_function=link_or_copy, ignore=shutil.ignore_patterns(".*"))
 
 
 def publish(result: Path, job: Job) -> None:

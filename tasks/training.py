@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import torch
@@ -27,6 +28,9 @@ from tasks.progress import Progress
 from tasks.runtime import Runtime
 from tasks.stopping import deferred_stop, end, end_with_parent
 from tasks.team import finish_together
+
+EXPLODED, HIGH_END = 1000, 3
+"""Training has diverged if any loss is this many times its first, or if its last tenth is that many times."""
 
 Batches = Callable[[int], Sequence[Any]]
 """A step's examples. Each has an `id`, and the model maps a list of them to their mean loss."""
@@ -184,6 +188,7 @@ def train(
             for group, rate in zip(optimizer.param_groups, rates, strict=True):
                 group["lr"] = rate * lr_factor(recipe, step, steps)
             losses.append(_backward(state, batch, step, seed, runtime, team, room))
+            _check_divergence(losses, steps)
             _update(state, recipe, step)
             stopping = stop.is_set()
             if team.is_main_process and (stopping or time.monotonic() - saved_at >= runtime.checkpoint_seconds):
@@ -198,6 +203,18 @@ def train(
     model.load_state_dict(state.average, strict=False)
     finish_together()
     return losses
+
+
+def _check_divergence(losses: Sequence[float], steps: int) -> None:
+    """A loss can explode and stay finite. The model is then ruined, even if the number later comes down."""
+    start = max(losses[0], 1.0)
+    last = losses[-max(steps // 10, 5) :]
+    ended_high = len(losses) == steps > len(last) and median(last) > HIGH_END * start
+    if losses[-1] > EXPLODED * start or ended_high:
+        raise InputError(
+            f"training diverged: the loss rose from {losses[0]:.3g} to {max(last):.3g} by step {len(losses)}: "
+            "try a lower lr"
+        )
 
 
 def _check_weights(state: _State, step: int) -> None:

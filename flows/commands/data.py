@@ -3,7 +3,9 @@
 import json
 from argparse import Namespace
 
+from detection.data.errors import InputError
 from detection.data.files import new_folder, write_json, write_text
+from flows.commands.options import with_options
 from flows.messages import counts
 
 
@@ -13,20 +15,20 @@ def ingest(args: Namespace) -> None:
     from detection.data.settings import Data
     from tasks.progress import Progress
 
-    data = Data(format=args.format, skip_broken=args.skip_broken)
+    data = with_options(Data(), **{key: getattr(args, key, None) for key in Data.model_fields})
     with new_folder(args.out) as shards:
-        source = read_source(args.source.resolve(), data)
+        source = read_source(args.source.resolve(), data, shards.parent)
         summary = ingest(source, shards, data, Progress("images", len(source.entries)))
         write_json(shards / "summary.json", summary)
     print(f"{args.out}: {counts(summary)}")
 
 
 def inspect(args: Namespace) -> None:
-    from flows.artifacts import resolve
+    from flows.artifacts import resolve, stale_notice
     from tasks.inspection.describe import as_text, describe
 
     artifact = resolve(args.path)
-    about = describe(artifact)
+    about = stale_notice([artifact.path]) | describe(artifact)
     if args.html:
         from tasks.inspection.gallery import gallery
 
@@ -35,8 +37,11 @@ def inspect(args: Namespace) -> None:
 
 
 def export(args: Namespace) -> None:
-    from flows.artifacts import resolve
+    from flows.artifacts import resolve, stale_notice
     from tasks.inspection.handover import hand_over
 
-    summary = hand_over([resolve(path) for path in (args.shards, *args.add)], args.out, args.format)
+    artifacts = [resolve(path) for path in (args.shards, *args.add)]
+    if not args.stale and (notice := stale_notice([artifact.path for artifact in artifacts])):
+        raise InputError(f"{notice['stale']}. Bring it up to date with `geodiffusion run`, or give --stale")
+    summary = hand_over(artifacts, args.out, args.format, args.share)
     print(f"{args.out}: {counts(summary)}")

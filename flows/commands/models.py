@@ -1,23 +1,18 @@
 """The commands that run a trained model on a user's own input."""
 
-import json
 from argparse import Namespace
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
-from pydantic import ValidationError
-
-from detection.data.errors import InputError, first_few
-from detection.data.exports.coco import category_ids, write_file
-from detection.data.files import Names, new_folder, read_json, write_json
-from detection.data.formats.folder import IMAGE_SUFFIXES, dataset_files
-from detection.data.images import decode
+from detection.data.documents import check_size, load_json
+from detection.data.errors import InputError
+from detection.data.exports.coco import write_file
+from detection.data.files import new_folder, write_json
 from detection.data.overlay import overlay
-from detection.data.photos import BrokenImage, read_photo
 from detection.data.record import Category, Record
+from flows.commands.options import with_options
 from flows.messages import counts
 from tasks.progress import Progress
 
@@ -25,21 +20,11 @@ NO_CAMERA = "layouts drawn without their camera, as the generator learned none"
 MOST_LAYOUT_BYTES = 256 * 2**20
 
 
-def _changed(settings: Any, **changes: Any) -> Any:
-    try:
-        return type(settings)(
-            **settings.model_dump() | {key: value for key, value in changes.items() if value is not None}
-        )
-    except ValidationError as invalid:
-        raise InputError(f"--{invalid.errors()[0]['loc'][0]}: {invalid.errors()[0]['msg']}") from None
-
-
 def _layouts(path: Path) -> Any:
-    if path.stat().st_size > MOST_LAYOUT_BYTES:
-        raise InputError(f"{path} is over the limit of 256 MB")
+    check_size(path, MOST_LAYOUT_BYTES)
     try:
-        layouts = read_json(path)
-    except (ValueError, RecursionError) as error:
+        layouts = load_json(path)
+    except ValueError as error:
         raise InputError(f"{path} is not valid JSON: {error}") from None
     if not layouts:
         raise InputError(f"{path} holds no layout")
@@ -58,7 +43,7 @@ def generate(args: Namespace) -> None:
         except BadLayout as error:
             raise InputError(f"{args.layouts}, {error}") from None
         asked = {"name": args.sampler, "steps": args.steps, "guidance": args.guidance, "as_released": False}
-        sampler, names = _changed(sampler_for(painter.generator), **asked), painter.generator.class_names
+        sampler, names = with_options(sampler_for(painter.generator), **asked), painter.generator.class_names
         records, cut, progress = list[Record](), list[int](), Progress("images", len(painter))
         for folder in ("images", "overlays"):
             (out / folder).mkdir()
@@ -86,57 +71,22 @@ def generate(args: Namespace) -> None:
     print(f"{args.out}: {counts(summary)}")
 
 
-def _photos(folder: Path) -> list[Path]:
-    """All are opened once first, so that a broken one stops the command before the slow work."""
-    paths = (
-        [folder]
-        if folder.is_file()
-        else [path for path in dataset_files(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
-    )
-    broken = []
-    for path in paths:
-        try:
-            read_photo(path)
-        except BrokenImage as error:
-            broken.append(str(error))
-    if broken or not paths:
-        raise InputError(
-            f"{len(broken)} images cannot be used: {first_few(broken)}" if broken else f"{folder} holds no images"
-        )
-    return paths
-
-
 def detect(args: Namespace) -> None:
-    paths = _photos(args.images)
+    import torch
+
+    from detection.checkpoint import load_detector
+    from detection.diffusiondet.model import DiffusionDet
+    from detection.predicting import detect_in_photos, find_photos
+    from tasks.inspection.artifact import Artifact
+
+    photos = find_photos(args.images)
     with new_folder(args.out) as out:
-        import torch
-
-        from detection.checkpoint import load_detector
-        from detection.diffusiondet.model import DiffusionDet
-
         detector = load_detector(args.checkpoint).to("cuda" if torch.cuda.is_available() else "cpu")
         if isinstance(detector, DiffusionDet):
-            detector.sampling = _changed(detector.sampling, boxes=args.boxes, steps=args.steps)
+            params = Artifact(args.checkpoint.absolute()).params
+            usual = params.evaluate.diffusiondet if params else detector.sampling
+            detector.sampling = with_options(usual, boxes=args.boxes, steps=args.steps)
         elif args.boxes or args.steps:
             raise InputError(f"--boxes and --steps are DiffusionDet's, and {args.checkpoint} is a Faster R-CNN")
-        names = detector.class_names
-        ids = category_ids(read_json(args.checkpoint / "detector.json")["class_ids"] or [None] * len(names))
-        rows, stems, progress = list[dict[str, Any]](), Names(), Progress("images", len(paths))
-        (out / "overlays").mkdir()
-        for done, path in enumerate(paths, 1):
-            photo, name = (
-                read_photo(path),
-                path.name if path == args.images else path.relative_to(args.images).as_posix(),
-            )
-            [found] = detector.detect([Record(name, *photo.size)], [decode(photo.data, detector.size)])
-            image = {"image_id": int(path.stem) if path.stem.isdecimal() else name, "file_name": name}
-            for (x1, y1, x2, y2), score, label in zip(
-                found.xyxy.tolist(), found.scores.tolist(), found.labels, strict=True
-            ):
-                about = {"category_id": ids[label], "category_name": names[label]}
-                rows.append({**image, **about, "bbox": [x1, y1, x2 - x1, y2 - y1], "score": score})
-            shown = overlay(Image.fromarray(decode(photo.data, photo.size)), found.captioned(names, args.least_score))
-            shown.save(out / "overlays" / f"{stems.stem(name)}.jpg", quality=90)
-            progress(done)
-        (out / "detections.json").write_text(json.dumps(rows))
-    print(f"{args.out}: {len(paths)} images, {len(rows)} detections")
+        summary = detect_in_photos(detector, photos, out, args.least_score, Progress("images", len(photos)))
+    print(f"{args.out}: {summary['images']} images, {summary['detections']} detections")

@@ -2,32 +2,25 @@
 
 import json
 from argparse import Namespace
-from pathlib import Path
-from typing import Any
 
-from detection.data.errors import InputError
-from detection.data.shards import Shards, splits_in
-from detection.detections import read_detections
-from detection.metrics import scorer_for
-from detection.results import score_files
-from tasks.inspection.artifact import Artifact
+from detection.data.settings import Data
+from detection.data.shards import splits_in
+from detection.results import Options, score_files
+from flows.artifacts import resolve, stale_notice
+from flows.commands.options import with_options
 from tasks.inspection.describe import as_text
 
 
-def _stored(shards: Path, scores: Path) -> dict[str, Any]:
-    """What an `evaluate` stage stored, scored again without the model."""
-    artifact = Artifact.at(scores)
-    if artifact.kind != "scores" or "split" not in artifact.summary:
-        raise InputError(f"{scores} is not the output of an evaluate stage, which is what shards are scored against")
-    truth, found = (
-        Shards.scored(shards, artifact.summary["split"]),
-        read_detections(artifact.path / "detections.parquet"),
-    )
-    if strange := {each.image_id for each in found} - {record.id for record in truth.records}:
-        raise InputError(f"{shards} has no held-out image {min(strange)}")
-    return scorer_for(truth.header, truth.records, found).scores()
-
-
 def evaluate(args: Namespace) -> None:
-    scores = (_stored if splits_in(args.truth) else score_files)(args.truth, args.detections)
+    options = Options(args.box_format, args.box_units, args.first_class)
+    if args.truth.is_file() and not splits_in(args.truth):
+        given = {key: getattr(args, f"truth_{key}") for key in ("box_format", "box_units", "first_class", "crowds")}
+        results = args.detections / "detections.json" if args.detections.is_dir() else args.detections
+        scores = score_files(args.truth, results, options, with_options(Data(), **given))
+    else:
+        from tasks.inspection.rescore import score_on_shards
+
+        shards = resolve(args.truth)
+        found = args.detections if args.detections.exists() else resolve(args.detections).path
+        scores = score_on_shards(shards, found, args.split, options) | stale_notice([shards.path, found])
     print(json.dumps(scores) if args.json else as_text(scores))

@@ -5,7 +5,14 @@ data:
   path: null             # a nuImages, nuScenes, COCO, LVIS, VOC or YOLO dataset; null draws street scenes
   format: auto
   val_percent: 20        # held out if the dataset has no validation split
+  test_percent: 0
   seed: 0
+  group: null
+  box_format: auto
+  box_units: auto
+  first_class: null
+  crowds: auto
+  pixel_range: null
   keep_maskless: true    # nuImages objects that have a box but no mask
   stuff: true            # COCO-Stuff's regions, for the generator
   skip_broken: false     # go on without missing or broken images

@@ -10,7 +10,10 @@ stages:
     cmd: geodiffusion stage ingest
     params: [data]
     deps: [artifacts/stamp/code-ingest, artifacts/stamp/source-data]
-    outs: [artifacts/ingest, artifacts/records/ingest.json]
+    outs:
+      - artifacts/ingest
+      - artifacts/records/ingest.json
+      - held_out.json: {cache: false, persist: true}   # Any split that ingest made. Git tracks it.
 
   encode:
     cmd: geodiffusion stage encode

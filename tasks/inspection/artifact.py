@@ -1,5 +1,6 @@
 """A stage's output, or a copy of one, and what its workspace knows of it."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 from detection.data.errors import InputError
 from detection.data.files import read_json
 from detection.data.shards import Shards, splits_in
+from tasks.params import Params, load_params
 
 MARKS = {
     "generator.json": "generator",
@@ -59,6 +61,13 @@ class Artifact:
     def artifacts(self) -> Path | None:
         """The workspace's `artifacts` folder, if this lies in one."""
         return next((above for above in self.path.parents if (above / "records").is_dir()), None)
+
+    @cached_property
+    def params(self) -> Params | None:
+        """Its workspace's settings as they are now, if it lies in one and they are valid."""
+        with suppress(InputError, OSError):
+            return load_params(self.artifacts.parent) if self.artifacts else None
+        return None
 
     def record_of(self, digest: str | None) -> dict[str, Any] | None:
         """The stage, settings, versions and time that made the output with this digest."""

@@ -12,7 +12,7 @@ MOST_ROWS = 40
 
 def _counted(splits: dict[str, Shards]) -> dict[str, Any]:
     records, header = [r for shards in splits.values() for r in shards.records], next(iter(splits.values())).header
-    classes = Counter(box.label for record in records for box in record.boxes)
+    classes = Counter(box.label for record in records for box in record.boxes if not box.is_region)
     conditions = {key: Counter(filter(None, (getattr(r, key) for r in records))) for key in ("view", "time", "weather")}
     return {
         "source": header.source,
@@ -20,7 +20,7 @@ def _counted(splits: dict[str, Shards]) -> dict[str, Any]:
         "boxes": classes.total(),
         "synthetic_images": sum(record.source_layout is not None for record in records),
         "splits": {
-            split: {"images": len(shards), "boxes": sum(len(record.boxes) for record in shards.records)}
+            split: {"images": len(shards), "boxes": sum(not b.is_region for r in shards.records for b in r.boxes)}
             for split, shards in splits.items()
         },
         "classes": {name: classes[label] for label, name in enumerate(header.class_names)},

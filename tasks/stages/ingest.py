@@ -9,7 +9,7 @@ from detection.data.ingest import ingest
 from detection.data.settings import Data
 from detection.data.streets.cuboids import draw_nuscenes
 from detection.data.streets.tables import draw_dataset
-from tasks.jobs import ARTIFACTS
+from tasks.jobs import ARTIFACTS, HELD_OUT
 from tasks.progress import Progress
 from tasks.sources import data_path
 from tasks.work import Summary, Work
@@ -18,9 +18,9 @@ DRAWN = ARTIFACTS / "drawn"
 """Left there to be looked at. No stage reads it again."""
 
 
-def source_of(data: Data, path: Path | None, draw_in: Path) -> Source:
+def source_of(data: Data, path: Path | None, draw_in: Path, scratch: Path) -> Source:
     if path is not None:
-        return read_source(path, data)
+        return read_source(path, data, scratch)
     shutil.rmtree(draw_in, ignore_errors=True)
     (draw_nuscenes if data.format == "nuscenes" else draw_dataset)(draw_in, data.drawn_images, data.seed)
     source = read_source(draw_in)
@@ -30,6 +30,9 @@ def source_of(data: Data, path: Path | None, draw_in: Path) -> Source:
 
 def run(work: Work) -> Summary:
     data = work.params.data
-    shutil.rmtree(work.out)
-    source = source_of(data, data_path(work.params, work.workspace), DRAWN)
-    return ingest(source, work.out, data, Progress("images", len(source.entries)))
+    unpack_in = work.checkpoints
+    for folder in (work.out, unpack_in):
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+    source = source_of(data, data_path(work.params, work.workspace), DRAWN, unpack_in)
+    return ingest(source, work.out, data, Progress("images", len(source.entries)), HELD_OUT)

@@ -53,8 +53,8 @@ def run(work: Work) -> Summary:
     tables = {
         "results": ([*RUN, *SCORES, *lvis, *TRAINING], results),
         "classes": ([*RUN, "class", "AP", "instances"], by_class),
-        "verdicts": ([*CELL, *GAIN, *WORTH], gains),
-        "rivals": ([*CELL, "against", *GAIN], rivals),
+        "verdicts": ([*CELL, *GAIN, *WORTH, "reason"], gains),
+        "rivals": ([*CELL, "against", *GAIN, "reason"], rivals),
         "breakdown": (
             [*CELL, "by", "name", "count", "real", "with_arm", "gain"],
             [r for rows in details for r in rows],

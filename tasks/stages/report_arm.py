@@ -38,6 +38,21 @@ def _generator_seconds(work: Work, job: Job) -> float:
     return sum(record["seconds"] * record["processes"] for record in (read_json(each.record) for each in jobs))
 
 
+def _conduct(job: Job) -> Row:
+    """What a detector really did, as it and its stage wrote it down. All of it must be the same in every arm."""
+    trained, scores = _summary(job), _summary(replace(job, kind="evaluate"))
+    settings = read_json(job.record)["settings"]
+    return {
+        **{key: trained[key] for key in ("steps", "lr", "real_images")},
+        **({"batch": trained["batch"]} if settings["rule"] == "equal" else {}),
+        str(job.detector): read_json(job.output / "detector.json")["settings"],
+        **{key: settings[key] for key in ("rule", "augment")},
+        **read_json(replace(job, kind="evaluate").record)["settings"],
+        "held-out images": scores["images"],
+        "held-out boxes": sum(each["instances"] for each in scores["classes"].values()),
+    }
+
+
 def _result(work: Work, job: Job) -> Row:
     trained, scores = _summary(job), replace(job, kind="evaluate")
     resampled = read_json(scores.output / "resampled.json")
@@ -46,6 +61,7 @@ def _result(work: Work, job: Job) -> Row:
         **{key: trained[key] for key in ("real_images", "synthetic_images", "steps", "batch")},
         **_summary(scores),
         **{"resampled": resampled["mAP"], "groups": resampled["groups"]},
+        "conduct": _conduct(job),
         "generator_seconds": _generator_seconds(work, job),
     }
 

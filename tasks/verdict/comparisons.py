@@ -10,7 +10,8 @@ import numpy as np
 
 from tasks.jobs import GENERATED
 from tasks.params import Verdict
-from tasks.verdict.interval import paired_gain
+from tasks.verdict.fairness import objection
+from tasks.verdict.interval import Gain, paired_gain
 from tasks.verdict.worth import worth_in_images
 
 Row = dict[str, Any]
@@ -34,9 +35,17 @@ def _compared(runs: Sequence[Row], pairs: Sequence[Row], alpha: float) -> Row:
         for key in ("mAP", "resampled")
     )
     gain = paired_gain(scores.reshape(draws, -1), resampled.mean(0), runs[0]["groups"], alpha)
+    if reason := objection(runs, pairs):
+        gain = Gain(gain.gain)
     return {
+        "reason": reason or "",
         **{key: runs[0][key] for key in ("detector", "arm", "budget", "split", "groups")},
-        **{"against": pairs[0]["arm"], **asdict(gain), "verdict": gain.verdict, "confidence": 100 * (1 - alpha)},
+        **{
+            "against": pairs[0]["arm"],
+            **asdict(gain),
+            "verdict": "no verdict" if reason else gain.verdict,
+            "confidence": 100 * (1 - alpha),
+        },
         **{"draws": draws, "seeds": len(runs) // draws, "equal_compute": runs[0]["batch"] == pairs[0]["batch"]},
     }
 
@@ -53,7 +62,7 @@ def verdicts(results: Sequence[Row], settings: Verdict) -> list[Row]:
         row = _compared(runs, pairs, ALPHA if key == headline else ALPHA / others)
         real = [each for (detector, arm, _), each in cells.items() if (detector, arm) == (key[0], "real")]
         curve = {each[0]["real_images"]: fmean(run["mAP"] for run in each) for each in real}
-        worth, at_least = worth_in_images(curve, runs[0]["real_images"], row["gain"])
+        worth, at_least = worth_in_images(curve, runs[0]["real_images"], 0 if row["reason"] else row["gain"])
         hours = fmean(run["generator_seconds"] for run in runs) / 3600
         rows.append(
             row | {"headline": key == headline, "worth_images": worth, "at_least": at_least, "generator_hours": hours}

@@ -22,6 +22,8 @@ def sentence(rows: Sequence[Row]) -> str:
         return "No verdict: that needs the arm real and one other."
     row = rows[0]
     subject, whom = SUBJECTS[row["arm"]], f"{DETECTOR_NAMES[row['detector']]} at the {row['budget']}% budget"
+    if row["reason"]:
+        return f"No verdict on whether {subject} helps {whom}: {row['reason']}."
     if row["low"] is None:
         why = "one seed" if row["seeds"] * row["draws"] == 1 else "too little held-out data"
         figures = f"{row['gain']:+.1f} mAP on {row['split']}, but {why} gives no interval"
@@ -34,7 +36,7 @@ def sentence(rows: Sequence[Row]) -> str:
 
 def caveats(rows: Sequence[Row]) -> list[str]:
     """What a reader of the first row must know."""
-    if not rows:
+    if not rows or rows[0]["reason"]:
         return []
     row, said = rows[0], []
     cost = f"{row['generator_hours']:.2g} hours of generator compute"

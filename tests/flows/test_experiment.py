@@ -1,5 +1,6 @@
 """The smoke preset through the real command, Prefect and DVC."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -164,7 +165,7 @@ def test_jobs_read_and_write_what_dvc_watches(workspace):
         assert sorted(params) == sorted(job.settings)
         inputs = {path.parent if (job.kind, path.name) == ("train", "shards") else path for path in job.inputs.values()}
         assert {Path(dep.def_path) for dep in deps} - {Path("params.yaml")} == {*inputs, *job.stamps}
-        assert {Path(out.def_path) for out in stages[name].outs} == {job.output, job.record}
+        assert {Path(out.def_path) for out in stages[name].outs} - {Path("held_out.json")} == {job.output, job.record}
         assert job.twin is None or (job.twin in jobs.values() and job.twin.twin == job)
         assert job.kind not in ("finetune", "sample", "audit", "train") or "judge" not in job.inputs
 
@@ -286,14 +287,66 @@ def test_detect_and_evaluate_reproduce_a_stages_score_and_export_has_its_card(fi
         return capsys.readouterr().out
 
     monkeypatch.chdir(finished[0])
-    scores = Path("artifacts/real/scores/faster_rcnn-50-0-0")
-    printed("detect", "artifacts/real/detector/faster_rcnn-50-0-0", "../data/val", tmp_path / "found")
-    assert len(list((tmp_path / "found/overlays").iterdir())) == 4
-    for words in (("../data/instances_val.json", tmp_path / "found/detections.json"), ("artifacts/ingest", scores)):
-        recall = json.loads(printed("evaluate", *words, "--json"))["AR100"]
-        assert recall == pytest.approx(read_json(scores / "summary.json")["AR100"]) and recall > 0
+    for name in ("faster_rcnn", "diffusiondet"):
+        scores, found = Path(f"artifacts/real/scores/{name}-50-0-0"), tmp_path / name
+        printed("detect", f"artifacts/real/detector/{name}-50-0-0", "../data/val", found)
+        assert len(list((found / "overlays").iterdir())) == 4
+        expected = read_json(scores / "summary.json")
+        for truth, results in (
+            ("../data/instances_val.json", found / "detections.json"),
+            ("artifacts/ingest", found),
+            ("artifacts/ingest", scores),
+        ):
+            given = json.loads(printed("evaluate", truth, results, "--json"))
+            assert (given["mAP"], given["AR100"]) == pytest.approx((expected["mAP"], expected["AR100"]), rel=1e-3)
+            assert given["AR100"] > 0 and "stale" not in given
+    printed("detect", "artifacts/real/detector/faster_rcnn-50-0-0", "../data/train", tmp_path / "other")
+    assert main(["evaluate", "artifacts/ingest", str(tmp_path / "other")]) == 2
+    assert "4 of the 4 that are scored were not among them" in capsys.readouterr().err
     assert "16 images" in printed(
         "export", "split@50-0", tmp_path / "mixed", "--format", "coco", "--add", "sample@50-0"
     )
     card = (tmp_path / "mixed/README.md").read_text()
     assert "| train | 12 | 6 |" in card and '"finetune"' in card and str(finished[0].parent) not in card
+
+
+def test_settings_saved_during_a_run_stop_it(workspace):
+    change(workspace, "detectors=[faster_rcnn]", "faster_rcnn.train.steps=9", "runtime.jobs=1")
+    with subprocess.Popen(["geodiffusion", "run"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as run:
+        next(line for line in run.stdout if "train@faster_rcnn-real-50-0-0 done" in line)
+        change(workspace, "faster_rcnn.train.steps=30")
+        output = run.stdout.read()
+    assert run.returncode == 1 and "params.yaml changed during the run (faster_rcnn.train.steps)" in output
+    assert "report done" not in output and "helps" not in output
+
+
+def test_what_dvc_restores_is_verified_and_what_is_damaged_is_made_again(workspace):
+    before, detector = digests(workspace), Job("train", "faster_rcnn", "real", 50, 0, 0).output
+    weights = (detector / "model.safetensors").read_bytes()
+    md5 = hashlib.md5(weights).hexdigest()
+    (cached := workspace / ".dvc/cache/files/md5" / md5[:2] / md5[2:]).chmod(0o644)
+    cached.write_bytes(weights[: len(weights) // 2].ljust(len(weights), b"\0"))
+    cached.chmod(0o444)
+    shutil.rmtree(detector)
+    assert "damaged, so it is made again" in command(workspace, "geodiffusion", "run")
+    assert digests(workspace) == before and stale(workspace) == set()
+    assert (detector / "model.safetensors").read_bytes() == cached.read_bytes() == weights
+
+
+def test_a_stale_stage_is_said_to_be_and_is_not_exported(workspace, capsys):
+    change(workspace, "sampler.steps=3")
+    assert main(["export", "split@50-0", "out", "--format", "coco", "--add", "artifacts/subset/data/50-0"]) == 2
+    assert "sample@50-0 is stale" in capsys.readouterr().err and not Path("out").exists()
+    scores = "artifacts/subset/scores/faster_rcnn-50-0-0"
+    for words in (["inspect", "sample@50-0"], ["evaluate", "artifacts/ingest", scores]):
+        assert main(words) == 0 and " is stale" in capsys.readouterr().out
+    assert main(["inspect", "split@50-0"]) == 0 and "stale" not in capsys.readouterr().out.replace(str(workspace), "")
+    assert main(["export", "sample@50-0", "out", "--format", "yolo", "--stale"]) == 0
+    assert "val: images/val" in Path("out/data.yaml").read_text() and len(list(Path("out/images/val").iterdir())) == 4
+
+
+def test_a_full_disk_gets_one_line(workspace):
+    change(workspace, "faster_rcnn.train.steps=9")
+    for words in ("run", "export ingest out --format coco", "ingest ../data shards"):
+        [line] = command(workspace, "sh", "-c", f"ulimit -f 16; geodiffusion {words}", status=2).splitlines()
+        assert line.startswith("error: the disk of") and "is full" in line

@@ -1,14 +1,18 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import yaml
 
+from detection.data.documents import load_yaml
 from flows.cli import PRESETS as PRESET_NAMES
 from flows.cli import main
 from flows.edits import edited, parse_setting
 from flows.workspace import PRESETS
-from tasks.params import parse_params, read_yaml
+from tasks.params import load_params, parse_params
+from tasks.verdict.fairness import differences
 
 CHECKOUT = Path(__file__).parents[2]
 
@@ -43,6 +47,12 @@ def workspace(tmp_path, monkeypatch):
         ("layouts.restage.night=0.5", "needs generator.weather"),
         ("verdict.budget=0", "verdict.budget"),
         ("faster_rcnn.start=gone", "faster_rcnn.start: 'gone' does not exist"),
+        ("layouts.placing.favour={cat: 100}", "layouts.placing: favour has no effect while added is 0"),
+        ("layouts.redraw=0.9", "redraw has no effect while real_backgrounds is 0"),
+        ("sampler={guidance: 1, guided: 0.5}", "guided has no effect"),
+        ("finetune.lora_rank=4", "lora_rank has no effect"),
+        ("audit.action=drop", "audit: action has no effect"),
+        ("data.group=(", "not a regular expression"),
         ("budgets", "write KEY=VALUE"),
         ("budgets=[1", "not valid YAML"),
     ],
@@ -71,9 +81,46 @@ def test_set_changes_only_its_own_lines():
     assert len(set(text.splitlines()) - set((PRESETS / "cpu.yaml").read_text().splitlines())) == 2
 
 
+def as_dvc_leaves_it(path):
+    """`dvc exp run -S` writes the whole file again, and leaves comments in odd places."""
+    from dvc.utils.hydra import apply_overrides
+
+    apply_overrides(path, ["sampler.steps=8"])
+
+
+def in_block_style(path):
+    with path.open("r+") as file:
+        data = yaml.safe_load(file.read().replace("e-", "e-0"))
+        file.seek(0), file.truncate(), yaml.safe_dump(data, file, default_flow_style=False)
+
+
+def with_an_alias(path):
+    text = path.read_text().replace("faster_rcnn:\n", "faster_rcnn: &shared\n")
+    path.write_text(text[: text.index("judge:")] + "judge: *shared\n" + text[text.index("evaluate:") :])
+
+
+def as_json(path):
+    path.write_text(json.dumps(load_yaml(path), indent=1))
+
+
+def with_windows_line_ends(path):
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+
+
+@pytest.mark.parametrize("rewrite", [as_dvc_leaves_it, in_block_style, with_an_alias, as_json, with_windows_line_ends])
+def test_set_works_on_any_valid_yaml(rewrite, workspace):
+    rewrite(path := workspace / "params.yaml")
+    before = load_params(workspace)
+    settings = ["seeds=[0,1,2]", "faster_rcnn.train.steps=5", "paste.placing.favour={'a: b': 2}", "data.path=x #y"]
+    text, params = edited(path, list(map(parse_setting, settings)))
+    changed = {key for key, _, _ in differences(before.model_dump(), params.model_dump())}
+    assert changed == {"seeds", "faster_rcnn.train.steps", "data.path"} and params.paste.placing.favour == {"a: b": 2}
+    assert text.count("#") >= path.read_text().count("#") or rewrite is with_an_alias
+
+
 @pytest.mark.parametrize("name", PRESET_NAMES)
 def test_presets_state_every_setting(name):
-    raw = read_yaml(PRESETS / f"{name}.yaml")
+    raw = load_yaml(PRESETS / f"{name}.yaml")
     full = parse_params(raw).model_dump(mode="json")
     assert raw == full
 

@@ -6,6 +6,7 @@ import pytest
 import torch
 from diffusers import DDIMScheduler, DPMSolverMultistepScheduler, PNDMScheduler, StableDiffusionPipeline
 from learning import SIZE, finetune, layouts, lessons, obedience, start
+from safetensors.torch import load_file, save_file
 from samples import COLOURS, NAMES, smoke
 
 from detection.data.errors import InputError
@@ -221,3 +222,36 @@ def test_a_download_that_fails_is_a_fault_to_retry_and_a_torn_folder_is_not(stab
     shutil.copytree(stable_diffusion, tmp_path / "base", ignore=shutil.ignore_patterns("*.safetensors"))
     with pytest.raises(InputError, match="cannot load the vae"):
         Codec.load(tmp_path / "base")
+
+
+def test_each_cell_counts_in_the_loss_by_its_own_weight(squares, tmp_path):
+    """Two halves with the same mean weight must give different losses, which add up to the whole."""
+    params = smoke()
+    generator = start(params)
+    batch = lessons(generator, params, squares, tmp_path)(0)
+    left = np.zeros_like(batch[0].weights)
+    left[:, : left.shape[1] // 2] = 1
+    batch = [replace(lesson, latent=lesson.latent + 5 * left) for lesson in batch]
+
+    def loss(weights):
+        torch.manual_seed(0)
+        return generator([replace(lesson, weights=weights) for lesson in batch]).item()
+
+    assert loss(left) > 5 * loss(1 - left) and loss(left) + loss(1 - left) == pytest.approx(loss(left * 0 + 1), 1e-4)
+
+
+def test_fine_tuning_weighs_cells_in_boxes_more_than_the_background(squares, tmp_path):
+    params = smoke(finetune={"empty_prompt": 0.0, "reweighting": {"w": 3.0, "p": 0.0}})
+    for lesson in lessons(start(params), params, squares, tmp_path)(0):
+        x1, y1, x2, y2 = lesson.layout.boxes[0].xyxy
+        inside = lesson.weights[int(y1 + y2) // 16, int(x1 + x2) // 16]
+        assert inside == pytest.approx(3 * lesson.weights.min()) and lesson.weights.mean() == pytest.approx(1, 1e-4)
+
+
+@pytest.mark.parametrize("part", ["text_encoder", "unet", "vae"])
+def test_weights_that_lack_keys_are_refused(part, stable_diffusion, tmp_path):
+    [path] = (shutil.copytree(stable_diffusion, tmp_path / "base") / part).glob("*.safetensors")
+    weights = {key: value.clone() for key, value in sorted(load_file(path).items())[2:]}
+    save_file(weights, path, metadata={"format": "pt"})
+    with pytest.raises(InputError, match=f"cannot load the {part} of .*: its weights lack 2 keys"):
+        start(smoke(generator__base=str(tmp_path / "base")))

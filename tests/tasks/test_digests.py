@@ -37,7 +37,7 @@ def test_raw_data_is_known_by_content_and_read_only_when_it_changes(tmp_path, mo
     file.touch()
     assert digest() == before
     with monkeypatch.context() as patch:
-        patch.delattr(digests, "_file_digest")
+        patch.delattr(digests, "file_digest")
         assert digest() == before
     stat = file.stat()
     while file.stat().st_ctime_ns == stat.st_ctime_ns:  # The kernel's clock moves in ticks.

@@ -1,9 +1,11 @@
 """Stages run in this process, with no DVC, so that they can be stopped at chosen moments."""
 
+import csv
 import os
 import resource
 import shutil
 import subprocess
+from collections import Counter
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -22,6 +24,8 @@ from flows.edits import edited
 from flows.workspace import PRESETS
 from tasks import sampling
 from tasks.execute import execute
+from tasks.inspection.artifact import Artifact
+from tasks.inspection.handover import hand_over
 from tasks.jobs import Job
 from tasks.params import load_params
 from tasks.scratch import clear_abandoned, clear_scratch, scratch_folder
@@ -184,3 +188,43 @@ def test_only_scratch_that_has_lain_a_week_is_abandoned(tmp_path):
             os.utime(folder, (1, 1) if name == "old" else None)
     clear_abandoned(tmp_path)
     assert [path.suffix for path in folder.parent.glob("*/")] == [".new"]
+
+
+def test_a_loss_that_explodes_and_stays_finite_fails_the_stage(data):
+    run(*SUBSET[:3])
+    change(faster_rcnn__train={"lr": 0.3, "steps": 30})
+    with pytest.raises(InputError, match="diverged: the loss rose from .* try a lower lr"):
+        run(TRAIN[0])
+    assert not TRAIN[0].output.exists()
+
+
+def test_a_stage_does_not_read_a_damaged_input(data):
+    run(*SUBSET[:3], TRAIN[0])
+    with (TRAIN[0].output / "model.safetensors").open("r+b") as file:
+        file.seek(-4000, os.SEEK_END)
+        file.write(bytes(4000))
+    with pytest.raises(InputError, match="faster_rcnn-50-0-0 is damaged"):
+        run(replace(TRAIN[0], kind="evaluate"))
+
+
+def test_an_export_is_the_mix_that_was_measured(data, tmp_path):
+    def exported(name, *jobs, share=None):
+        hand_over([Artifact.at(job.output) for job in jobs], tmp_path / name, "yolo", share)
+        rows = [row for row in csv.DictReader((tmp_path / name / "images.csv").open()) if row["split"] == "train"]
+        assert len(rows) == len(list((tmp_path / name / "labels/train").iterdir()))
+        return Counter(row["id"] for row in rows if row["synthetic"] == "False"), len(rows)
+
+    change(paste__per_image=6, mix__share=0.6)
+    run(*SUBSET[:3], RIVALS[0], replace(TRAIN[0], arm="paste"))
+    change(mix__share=0.9)  # What was measured counts, and not what the file now says.
+    real, total = exported("measured", SPLIT, RIVALS[0])
+    assert (list(real.values()), total) == ([4] * 8, 80)
+    assert exported("pooled", SPLIT, RIVALS[0], share="pooled")[1] == 56
+
+    write_coco(data, "val", [square(f"train{i}", [16, i]) for i in range(12)])
+    (data / "instances_val.json").write_text(
+        (data / "instances_val.json").read_text().replace('"train', '"train/train')
+    )
+    run(*SUBSET[:3])
+    with pytest.raises(InputError, match="that are now held out"):
+        exported("leaky", SPLIT, RIVALS[0])

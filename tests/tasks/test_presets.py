@@ -9,10 +9,11 @@ from commands import change, rows
 from samples import square, write_coco
 
 from detection.data.errors import InputError
-from detection.data.files import read_json
+from detection.data.files import read_json, write_json
 from detection.data.shards import Shards, shard_path, write_shard
 from flows.plan import make_plan
 from flows.workspace import create
+from tasks.digests import folder_digest
 from tasks.execute import execute
 from tasks.jobs import Job
 from tasks.params import load_params
@@ -124,6 +125,8 @@ def test_synthetic_images_with_shuffled_labels_hurt(tmp_path, monkeypatch):
                 for at, (r, o) in enumerate(zip(shards.records, others, strict=True))
             ]
             write_shard(shard_path(job.output, "train", 0), shards.header, wrong)
+            for path in (job.output / "summary.json", job.record):  # Or the edit would count as damage.
+                write_json(path, read_json(path) | {"digest": folder_digest(job.output), "summary_digest": None})
 
     for split, count in (("train", 32), ("val", 24)):
         write_coco(tmp_path / "data", split, [square(f"{split}{i}", [count, i]) for i in range(count)])

@@ -58,6 +58,7 @@ def runs(rng, seeds, gains):
                     "split": "val",
                 }
                 more = {"groups": 30, "batch": 4, "real_images": 10 * budget, "generator_seconds": 7200}
+                more["conduct"] = {"steps": 8, "faster_rcnn": {"train": {"lr": 0.001}}}
                 rows.append({**about, **more, "mAP": score, "resampled": [score] * 3})
     return rows
 
@@ -92,3 +93,32 @@ def test_one_seed_cannot_tell_however_large_the_gain():
 )
 def test_worth_is_read_off_the_curve_and_never_beyond_it(images, gain, expected):
     assert worth_in_images({100: 20, 400: 30, 1000: 33}, images, gain) == expected
+
+
+def test_the_held_out_sets_noise_is_in_the_interval():
+    """Every seed agrees, so only the resampled held-out set can say that the gain is unsure."""
+    differences, noise = np.array([[1.0, 1.01, 0.99, 1.0]]), np.random.default_rng(0).normal(size=300)
+    sure, unsure = (paired_gain(differences, 1 + spread * noise / noise.std(), 100, 0.05) for spread in (0.01, 1))
+    assert (sure.verdict, unsure.verdict) == ("helps", "can't tell")
+    assert unsure.high - unsure.gain == pytest.approx(2, abs=0.05)
+
+    results = runs(np.random.default_rng(0), 8, {"real": 0, "subset": 3})
+    for row in (row for row in results if row["arm"] == "subset"):
+        row["resampled"] = [row["mAP"] - 5, row["mAP"], row["mAP"] + 5]
+    assert verdicts(results, Verdict())[0]["verdict"] == "can't tell"
+
+
+def test_arms_that_were_not_treated_alike_get_no_verdict():
+    results = runs(np.random.default_rng(0), 3, {"real": 0, "subset": 12})
+    results[4]["conduct"] = {"steps": 150, "faster_rcnn": {"train": {"lr": 0.001}}}
+    table = verdicts(results, Verdict())
+    assert (table[0]["verdict"], table[0]["low"], table[0]["worth_images"]) == ("no verdict", None, None)
+    assert sentence(table).endswith("steps was 150 for subset and 8 for real.") and table[1]["verdict"] == "helps"
+
+
+def test_detectors_that_all_score_nothing_get_no_verdict():
+    results = [
+        row | {"mAP": 0.0, "resampled": [0.0] * 3}
+        for row in runs(np.random.default_rng(0), 3, {"real": 0, "subset": 0})
+    ]
+    assert {(row["verdict"], row["low"]) for row in verdicts(results, Verdict())} == {("no verdict", None)}

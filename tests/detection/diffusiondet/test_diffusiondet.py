@@ -129,7 +129,7 @@ def test_detection_noise_depends_on_the_image_and_the_seed_alone():
     def boxes_of(id, seed):
         return model.detect([Record(id, 64, 48)], pixels, seed)[0].xyxy.tolist()
 
-    assert boxes_of("a", 0) == boxes_of("a", 0) and boxes_of("b", 0) != boxes_of("a", 0) != boxes_of("a", 1)
+    assert boxes_of("a", 0) == boxes_of("renamed", 0) != boxes_of("a", 1)
 
 
 def test_boxes_that_clamping_closed_are_never_emitted():
