@@ -90,8 +90,7 @@ def _rows(path: Path) -> Iterator[Row]:
             yield {key: _cell(value) if value[:1] in ("{", "[") else value for key, value in row.items()}
     else:
         check_size(path, MAX_JSON_BYTES)
-        with path.open("rb") as lines:
-            yield from (parse_json(path, line) for line in lines if line.strip())
+        yield from (parse_json(path, line) for line in path.read_bytes().splitlines() if line.strip())
 
 
 def _cell(text: str) -> Any:

@@ -12,7 +12,7 @@ from detection.data.record import Box, Category, Corners, Record
 from detection.data.settings import Data
 
 DONT_CARE = "dontcare"
-FIRST_LINE = re.compile(rb"(\xef\xbb\xbf)?\s*[^\s\d:#][^\s:]*([ \t]+[-+\d.e]+){14,15}\s*(\n|$)")
+FIRST_LINE = re.compile(rb"(\xef\xbb\xbf)?\s*[^\s\d:#][^\s:]*([ \t]+[-+\d.e]+){14,15}\s*([\r\n]|$)")
 
 
 def _is_labels(path: Path) -> bool:
