@@ -19,13 +19,13 @@ from detection.data.geometry import resized
 from detection.data.images import decode
 from detection.data.record import Box, Record
 from detection.data.shards import Shards
-from detection.metrics import Scorer
+from detection.evaluation.metrics import Scorer
 from geodiffusion.checkpoint import load_generator
 from geodiffusion.inpainting import background
 from geodiffusion.layouts import bare_layout
 from geodiffusion.prompt import TIMES, VIEWS, WEATHERS, emptied, turned_round
 from geodiffusion.sampler import generate
-from tasks.jobs import Job
+from tasks.graph import Job
 from tasks.params import Params
 
 SETTINGS = ["data={format: nuscenes, drawn_images: 800}", "generator={weather: true, boxes: 3d}", "finetune.steps=1800"]

@@ -8,8 +8,8 @@ from statistics import fmean
 
 from benchmarks.measure import show
 from benchmarks.stages import SPLIT, change, run, workspace
-from tasks.jobs import Job
-from tasks.work import Summary
+from tasks.engine.context import Summary
+from tasks.graph import Job
 
 DIFFUSIONDET_STEPS = 3000
 

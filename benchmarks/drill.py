@@ -12,11 +12,11 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from detection.data.files import read_json
-from flows.edits import edited, parse_setting
+from detection.base.files import read_json
 from flows.environment import prepare_environment
-from flows.workspace import create
-from tasks.digests import folder_digest
+from flows.workspace.home import create
+from flows.workspace.params_file import edited, parse_setting
+from tasks.engine.digests import folder_digest
 
 SETTINGS = ["finetune.steps=40", "layouts.per_shard=2", "runtime.checkpoint_seconds=0.2", "runtime.threads=1"]
 SETTINGS += [f"{name}.train.steps=40" for name in ("faster_rcnn", "diffusiondet", "judge")]

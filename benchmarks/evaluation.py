@@ -10,9 +10,9 @@ from pycocotools.cocoeval import COCOeval
 
 from benchmarks.measure import show
 from detection.data.record import Box, Category, Record
-from detection.detections import Detections
-from detection.metrics import Scorer
-from tasks.timing import timed
+from detection.evaluation.detections import Detections
+from detection.evaluation.metrics import Scorer
+from tasks.planning.timing import timed
 
 IMAGES, BOXES, DETECTIONS, CLASSES = 15_000, 8, 100, 10
 

@@ -20,10 +20,10 @@ from geodiffusion.finetuning import Lessons, parameter_groups
 from geodiffusion.latents import Latents, encode_mirrors, write_latents
 from geodiffusion.probes import fidelity_layout
 from geodiffusion.sampler import generate
-from tasks.jobs import Job
+from tasks.graph import Job
 from tasks.params import Params
-from tasks.timing import timed
-from tasks.training import train
+from tasks.planning.timing import timed
+from tasks.training.loop import train
 
 
 def _tune(params: Params, real: Shards) -> None:

@@ -11,10 +11,10 @@ from benchmarks.stages import run, workspace
 from detection.checkpoint import new_detector
 from detection.data.mix import KEEP_DECODED_BELOW, Example, Mix
 from detection.data.shards import Shards, shard_path, write_shard
-from tasks.jobs import Job
+from tasks.graph import Job
 from tasks.params import Params
-from tasks.timing import timed
-from tasks.training import train
+from tasks.planning.timing import timed
+from tasks.training.loop import train
 
 
 def _waiting(name: str, params: Params, real: Shards, steps: int) -> None:

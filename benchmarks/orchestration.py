@@ -9,9 +9,9 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks.measure import measured, show
-from detection.data.files import read_json
+from detection.base.files import read_json
 from flows.environment import prepare_environment
-from flows.workspace import create
+from flows.workspace.home import create
 from tasks.params import load_params
 
 

@@ -13,7 +13,7 @@ from benchmarks.stock import Stock
 from detection.checkpoint import load_detector
 from detection.data.record import Record
 from detection.data.shards import Shards
-from detection.metrics import Scorer
+from detection.evaluation.metrics import Scorer
 from geodiffusion.checkpoint import load_generator
 from geodiffusion.layouts import Request
 from geodiffusion.model import Generator
@@ -21,9 +21,9 @@ from geodiffusion.probes import fidelity_layout
 from geodiffusion.prompt import emptied
 from geodiffusion.sampler import starting_noise, velocity
 from geodiffusion.settings import Sampler
-from tasks.jobs import Job
-from tasks.sampling import Sampling
-from tasks.timing import timed
+from tasks.graph import Job
+from tasks.planning.timing import timed
+from tasks.training.sampling import Sampling
 
 GUIDANCE = 1.5
 SAMPLERS = {

@@ -10,9 +10,9 @@ from PIL import Image
 
 from benchmarks.measure import measured, show
 from benchmarks.stages import change, run, workspace
-from detection.data.files import write_json
+from detection.base.files import write_json
 from detection.data.streets.tables import draw_dataset, token_of
-from tasks.jobs import Job
+from tasks.graph import Job
 
 KEY_FRAMES, BOXES, SWEEPS = 67_000, 550_000, 12
 

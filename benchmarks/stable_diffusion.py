@@ -27,7 +27,7 @@ from geodiffusion.location import Grid
 from geodiffusion.model import Generator, Lesson
 from geodiffusion.sampler import generate
 from geodiffusion.small import small_tokenizer
-from tasks.timing import timed
+from tasks.planning.timing import timed
 
 SCHEDULE = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear", "steps_offset": 1}
 SCHEDULE |= {"skip_prk_steps": True, "clip_sample": False}

@@ -5,15 +5,15 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from detection.data.files import read_json
-from flows.edits import edited, parse_setting
+from detection.base.files import read_json
 from flows.environment import prepare_environment
-from flows.workspace import PRESETS
-from tasks.execute import execute
-from tasks.jobs import Job
+from flows.workspace.home import PRESETS
+from flows.workspace.params_file import edited, parse_setting
+from tasks.engine.context import Summary
+from tasks.engine.execute import execute
+from tasks.engine.stamps import write_stamps
+from tasks.graph import Job
 from tasks.params import Params, load_params
-from tasks.stamp import write_stamps
-from tasks.work import Summary
 
 SPLIT = Job("split", budget=100, draw=0)
 FINETUNE = Job("finetune", None, "subset", 100, 0)

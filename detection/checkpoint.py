@@ -8,15 +8,15 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from detection.backbone import load_imagenet
-from detection.data.errors import InputError
-from detection.data.files import read_json
-from detection.detector import FORMAT_VERSION, Detector
-from detection.diffusiondet.model import DiffusionDet
-from detection.faster_rcnn import FasterRCNN
-from detection.mmdet.adapter import MMDetector
-from detection.mmdet.configs import BUILT_IN, model_config
-from detection.settings import DiffusionDetSettings, FasterRCNNSettings
+from detection.base.errors import InputError
+from detection.base.files import read_json
+from detection.detectors.backbone import load_imagenet
+from detection.detectors.diffusiondet.model import DiffusionDet
+from detection.detectors.faster_rcnn.mmdet.adapter import MMDetector
+from detection.detectors.faster_rcnn.mmdet.configs import BUILT_IN, model_config
+from detection.detectors.faster_rcnn.model import FasterRCNN
+from detection.detectors.interface import FORMAT_VERSION, Detector
+from detection.detectors.settings import DiffusionDetSettings, FasterRCNNSettings
 
 AnySettings = FasterRCNNSettings | DiffusionDetSettings
 

@@ -6,15 +6,15 @@ from typing import Any
 
 from PIL import Image
 
-from detection.data.errors import InputError, first_few
+from detection.base.errors import InputError, first_few
+from detection.base.files import Names, write_json
 from detection.data.exports.coco import category_ids
-from detection.data.files import Names, write_json
 from detection.data.formats.folder import IMAGE_SUFFIXES, dataset_files
 from detection.data.images import decode
 from detection.data.overlay import overlay
 from detection.data.photos import BrokenImage, bytes_digest, read_photo, survey
 from detection.data.record import Record
-from detection.detector import Detector
+from detection.detectors.interface import Detector
 
 
 def find_photos(images: Path) -> dict[str, Path]:

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from detection.data.errors import InputError
-from flows import warm
+from detection.base.errors import InputError
 from flows.environment import prepare_environment
+from flows.running import fork_server
 
 PRESETS = ("smoke", "cpu", "gpu", "nuimages", "nuscenes", "coco", "lvis")
 FORMATS = ("auto", "coco", "voc", "yolo", "kitti", "bdd100k", "huggingface", "nuimages", "nuscenes")
@@ -132,8 +132,8 @@ def _interrupt(*_: object) -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     args = parser().parse_args(words)
-    if args.command == "stage" and warm.ADDRESS in os.environ:
-        return warm.forward(["geodiffusion", *words])
+    if args.command == "stage" and fork_server.ADDRESS in os.environ:
+        return fork_server.forward(["geodiffusion", *words])
     prepare_environment()
     if argv is None:
         signal.signal(signal.SIGTERM, _interrupt)

@@ -5,7 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from detection.data.errors import InputError
+from detection.base.errors import InputError
 
 PROBE_BYTES = 4 * 2**20
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

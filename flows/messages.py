@@ -4,7 +4,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from tasks.jobs import Job
+from tasks.graph import Job
 
 Summary = dict[str, Any]
 

@@ -9,9 +9,9 @@ from diffusers import UNet2DConditionModel
 from safetensors.torch import load_file, save_file
 from transformers import CLIPTextModel, CLIPTokenizer, PreTrainedTokenizerFast
 
-from detection.data.errors import InputError
-from detection.data.files import read_json, write_json
-from detection.data.hub import model_file
+from detection.base.errors import InputError
+from detection.base.files import read_json, write_json
+from detection.base.hub import model_file
 from geodiffusion import small
 from geodiffusion.codec import Codec
 from geodiffusion.location import Grid

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from detection.data.errors import InputError
+from detection.base.errors import InputError
 
 BLOCKS = ("ResnetBlock2D", "Transformer2DModel")
 MOST_SHAPES = 256

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from PIL import Image
 
-from detection.data.errors import InputError, first_few
+from detection.base.errors import InputError, first_few
+from detection.base.seeds import rng_for, seed_for
 from detection.data.formats.source import number
 from detection.data.geometry import clipped, resized
 from detection.data.images import decode
 from detection.data.photos import BrokenImage, read_photo, survey
 from detection.data.record import Box, Record
-from detection.data.seeds import rng_for, seed_for
 from geodiffusion.checkpoint import load_generator
 from geodiffusion.defaults import sampler_for
 from geodiffusion.inpainting import Background, background

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
+from detection.base.seeds import rng_for
 from detection.data.geometry import flipped
 from detection.data.order import batch_indices
 from detection.data.record import Record
-from detection.data.seeds import rng_for
 from geodiffusion.latents import Latents
 from geodiffusion.model import Generator, Lesson
 from geodiffusion.prompt import Prompter, emptied

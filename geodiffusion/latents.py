@@ -10,7 +10,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from detection.data.files import by_rename
+from detection.base.files import by_rename
 from geodiffusion.codec import Codec
 
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from detection.data.errors import InputError
+from detection.base.errors import InputError
+from detection.base.seeds import rng_for, seed_for
 from detection.data.geometry import Move, resized
 from detection.data.placing import Bank
 from detection.data.record import Box, Record
-from detection.data.seeds import rng_for, seed_for
 from detection.data.settings import Augment
 from detection.data.shards import Header
 from geodiffusion.prompt import Prompter

@@ -7,8 +7,8 @@ from typing import Any
 
 from safetensors import SafetensorError
 
-from detection.data.errors import InputError
-from detection.data.hub import Unreachable, model_file
+from detection.base.errors import InputError
+from detection.base.hub import Unreachable, model_file
 
 
 def _first_line(error: Exception) -> str:

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from detection.base.seeds import rng_for, seed_for
 from detection.data.geometry import Move
 from detection.data.record import Record
-from detection.data.seeds import rng_for, seed_for
 from detection.data.settings import Augment
 from geodiffusion.layouts import bare_layout, large_enough
 from geodiffusion.prompt import Prompter

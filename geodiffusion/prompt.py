@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from detection.data.errors import InputError
+from detection.base.errors import InputError
 from detection.data.record import Box, Record
 from geodiffusion.location import Grid
 

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 from torchvision.transforms.functional import normalize
 
-from detection.data.hub import model_file
+from detection.base.hub import model_file
 from geodiffusion.pretrained import load_part, loading
 
 SIDE = 256

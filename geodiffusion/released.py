@@ -7,9 +7,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError, field_validator
 
-from detection.data.errors import InputError, first_few
+from detection.base.errors import InputError, first_few
+from detection.base.hub import model_file
 from detection.data.formats.nuimages import CLASSES
-from detection.data.hub import model_file
 from detection.data.settings import Count, Size
 from geodiffusion.prompt import Style, class_words
 from geodiffusion.settings import GeneratorSettings, Sampler

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
-from detection.data.documents import MAX_YAML_BYTES, load_text, parse_yaml
-from detection.data.errors import InputError
+from detection.base.documents import MAX_YAML_BYTES, load_text, parse_yaml
+from detection.base.errors import InputError
 from detection.data.settings import (
     Augment,
     Blend,
@@ -21,9 +21,9 @@ from detection.data.settings import (
     Settings,
     Size,
 )
-from detection.settings import BoxSampling, DiffusionDetSettings, FasterRCNNSettings
+from detection.detectors.settings import BoxSampling, DiffusionDetSettings, FasterRCNNSettings
 from geodiffusion.settings import Finetune, GeneratorSettings, Layouts, Sampler
-from tasks.runtime import Runtime
+from tasks.engine.runtime import Runtime
 
 MOST_TRAININGS = 2000
 Arm = Literal["real", "subset", "full", "paste", "repeat"]

@@ -6,10 +6,10 @@ import time
 
 from samples import NAMES, square, write_coco
 
-from detection.data.files import read_json
-from flows.edits import edited, parse_setting
-from flows.plan import make_plan
-from flows.workspace import create
+from detection.base.files import read_json
+from flows.running.staleness import make_plan
+from flows.workspace.home import create
+from flows.workspace.params_file import edited, parse_setting
 
 
 def command(folder, *words, status=0, env=None):

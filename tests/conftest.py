@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 from flows.environment import prepare_environment
-from tasks.runtime import Runtime
+from tasks.engine.runtime import Runtime
 
 prepare_environment()
 os.environ.update(Runtime(threads=1).thread_environment)  # Two tests run side by side.

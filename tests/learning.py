@@ -12,8 +12,8 @@ from geodiffusion.finetuning import Lessons, parameter_groups
 from geodiffusion.latents import Latents, encode_mirrors, write_latents
 from geodiffusion.probes import fidelity_layout
 from geodiffusion.tuning import tunable
-from tasks.device import compiles, device_for
-from tasks.training import train
+from tasks.training.devices import compiles, device_for
+from tasks.training.loop import train
 
 SIZE = (64, 48)
 

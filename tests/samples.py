@@ -9,8 +9,8 @@ from PIL import Image
 from detection.data.images import encode_png
 from detection.data.record import Box, Category, Record
 from detection.data.shards import Header, shard_path, write_shard
-from flows.edits import edited
-from flows.workspace import PRESETS
+from flows.workspace.home import PRESETS
+from flows.workspace.params_file import edited
 
 NAMES = ["red", "blue"]
 COLOURS = [(220, 30, 30), (30, 30, 220)]

@@ -13,14 +13,14 @@ from detection.data.images import decode
 from detection.data.mix import Mix
 from detection.data.settings import Augment, Recipe
 from detection.data.shards import Shards
-from detection.metrics import Scorer
+from detection.evaluation.metrics import Scorer
 from geodiffusion.checkpoint import load_generator, save_generator
 from geodiffusion.layouts import Request
 from geodiffusion.sampler import generate
 from geodiffusion.settings import Sampler
-from tasks.runtime import Runtime
-from tasks.sampling import Sampling
-from tasks.training import train
+from tasks.engine.runtime import Runtime
+from tasks.training.loop import train
+from tasks.training.sampling import Sampling
 
 pytestmark = pytest.mark.gpu
 PRECISIONS = pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])

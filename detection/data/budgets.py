@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from detection.data.seeds import seed_for
+from detection.base.seeds import seed_for
 
 
 def budget_ids(ids: Sequence[str], percent: int, draw: int, groups: Sequence[str | None] | None = None) -> list[str]:

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from detection.base.errors import InputError, first_few, setting
 from detection.data.depth import Levels, Range, common_range
-from detection.data.errors import InputError, first_few, setting
 from detection.data.formats.source import Entry, Source
 from detection.data.geometry import clipped
 from detection.data.leaks.content import Thumbnails

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
+from detection.base.seeds import rng_for
 from detection.data.geometry import Move, covered, cropped, resized
 from detection.data.images import decode
 from detection.data.order import Stream, repeat_factors
 from detection.data.record import Box, Corners, Record
-from detection.data.seeds import rng_for
 from detection.data.settings import Augment, Blend, Jitter, Rule
 from detection.data.shards import Shards
 

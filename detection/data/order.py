@@ -6,8 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
+from detection.base.seeds import rng_for
 from detection.data.record import Record
-from detection.data.seeds import rng_for
 
 
 @lru_cache(maxsize=4)

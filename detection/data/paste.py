@@ -6,11 +6,11 @@ from functools import lru_cache
 
 from PIL import Image
 
+from detection.base.seeds import rng_for
 from detection.data.geometry import resized
 from detection.data.images import decode, encode_png
 from detection.data.placing import Bank
 from detection.data.record import Record
-from detection.data.seeds import rng_for
 from detection.data.settings import Placing
 from detection.data.shards import Shards
 

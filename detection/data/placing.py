@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detection.data.errors import InputError
+from detection.base.errors import InputError
 from detection.data.geometry import mapped, resized
 from detection.data.record import Box, Record
 from detection.data.settings import Placing

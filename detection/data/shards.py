@@ -11,8 +11,8 @@ from typing import Any, Self
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from detection.data.errors import InputError
-from detection.data.files import by_rename
+from detection.base.errors import InputError
+from detection.base.files import by_rename
 from detection.data.record import Box, Category, Record
 
 FORMAT_VERSION = 1

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel, ValidationError
 
-from detection.data.documents import load_text
-from detection.data.errors import InputError, setting
-from detection.data.files import write_json
+from detection.base.documents import load_text
+from detection.base.errors import InputError, setting
+from detection.base.files import write_json
+from detection.base.seeds import seed_for
 from detection.data.record import Record
-from detection.data.seeds import seed_for
 from detection.data.settings import Data
 from detection.data.shards import SPLITS
 

@@ -3,8 +3,8 @@
 import json
 from argparse import Namespace
 
-from detection.data.errors import InputError
-from detection.data.files import new_folder, write_json, write_text
+from detection.base.errors import InputError
+from detection.base.files import new_folder, write_json, write_text
 from flows.commands.options import with_options
 from flows.messages import counts
 
@@ -13,7 +13,7 @@ def ingest(args: Namespace) -> None:
     from detection.data.formats.detect import read_source
     from detection.data.ingest import ingest
     from detection.data.settings import Data
-    from tasks.progress import Progress
+    from tasks.engine.progress import Progress
 
     data = with_options(Data(), **{key: getattr(args, key, None) for key in Data.model_fields})
     with new_folder(args.out) as shards:
@@ -24,7 +24,7 @@ def ingest(args: Namespace) -> None:
 
 
 def inspect(args: Namespace) -> None:
-    from flows.artifacts import resolve, stale_notice
+    from flows.workspace.artifacts import resolve, stale_notice
     from tasks.inspection.describe import as_text, describe
 
     artifact = resolve(args.path)
@@ -37,8 +37,8 @@ def inspect(args: Namespace) -> None:
 
 
 def export(args: Namespace) -> None:
-    from flows.artifacts import resolve, stale_notice
-    from tasks.inspection.handover import hand_over
+    from flows.workspace.artifacts import resolve, stale_notice
+    from tasks.inspection.dataset_card import hand_over
 
     artifacts = [resolve(path) for path in (args.shards, *args.add)]
     if not args.stale and (notice := stale_notice([artifact.path for artifact in artifacts])):

@@ -6,15 +6,15 @@ from argparse import Namespace
 
 
 def init(args: Namespace) -> None:
-    from flows.workspace import create
+    from flows.workspace.home import create
 
     create(args.dir, args.preset, args.data)
     print(f"Made the workspace {args.dir}. Its settings are in params.yaml; start it there with `geodiffusion run`.")
 
 
 def run(args: Namespace) -> int:
-    from flows.run import run
-    from flows.workspace import enter
+    from flows.running.run import run
+    from flows.workspace.home import enter
 
     failures = run(enter(), args.stage, args.set)
     sys.stderr.writelines(f"error: {line}\n" for line in failures)
@@ -22,15 +22,15 @@ def run(args: Namespace) -> int:
 
 
 def status(args: Namespace) -> None:
-    from flows.plan import make_plan
-    from flows.workspace import enter
+    from flows.running.staleness import make_plan
+    from flows.workspace.home import enter
 
     stages = make_plan(workspace := enter(), "report")
     stale, cached = [stage for stage in stages if stage.stale], [stage.name for stage in stages if not stage.stale]
     about: dict[str, object] = {"stale": [stage.name for stage in stale], "cached": cached}
     lines = [*(f"stale  {stage.name}" for stage in stale), f"{len(stale)} stale, {len(cached)} cached"]
     if args.estimate:
-        from flows.quote import quote, quote_lines
+        from flows.running.estimate import quote, quote_lines
 
         about["estimate"] = quoted = quote(workspace, stale, len(stages))
         lines += quote_lines(quoted)
@@ -38,13 +38,13 @@ def status(args: Namespace) -> None:
 
 
 def serve(args: Namespace) -> None:
-    from flows.serve import serve
-    from flows.workspace import enter
+    from flows.running.serve import serve
+    from flows.workspace.home import enter
 
     serve(enter(), args.cron, args.timezone, min(args.port, 65535))
 
 
 def stage(args: Namespace) -> None:
-    from flows.stage import job_from, run_stage
+    from flows.running.stage import job_from, run_stage
 
     run_stage(job_from(args))

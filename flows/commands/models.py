@@ -6,15 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from detection.data.documents import check_size, load_json
-from detection.data.errors import InputError
+from detection.base.documents import check_size, load_json
+from detection.base.errors import InputError
+from detection.base.files import new_folder, write_json
 from detection.data.exports.coco import write_file
-from detection.data.files import new_folder, write_json
 from detection.data.overlay import overlay
 from detection.data.record import Category, Record
 from flows.commands.options import with_options
 from flows.messages import counts
-from tasks.progress import Progress
+from tasks.engine.progress import Progress
 
 NO_CAMERA = "layouts drawn without their camera, as the generator learned none"
 MOST_LAYOUT_BYTES = 256 * 2**20
@@ -75,7 +75,7 @@ def detect(args: Namespace) -> None:
     import torch
 
     from detection.checkpoint import load_detector
-    from detection.diffusiondet.model import DiffusionDet
+    from detection.detectors.diffusiondet.model import DiffusionDet
     from detection.predicting import detect_in_photos, find_photos
     from tasks.inspection.artifact import Artifact
 

@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from detection.data.errors import InputError
+from detection.base.errors import InputError
 
 Section = TypeVar("Section", bound=BaseModel)
 

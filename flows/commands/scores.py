@@ -5,9 +5,9 @@ from argparse import Namespace
 
 from detection.data.settings import Data
 from detection.data.shards import splits_in
-from detection.results import Options, score_files
-from flows.artifacts import resolve, stale_notice
+from detection.evaluation.results import Options, score_files
 from flows.commands.options import with_options
+from flows.workspace.artifacts import resolve, stale_notice
 from tasks.inspection.describe import as_text
 
 

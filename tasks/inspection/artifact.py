@@ -6,8 +6,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from detection.data.errors import InputError
-from detection.data.files import read_json
+from detection.base.errors import InputError
+from detection.base.files import read_json
 from detection.data.shards import Shards, splits_in
 from tasks.params import Params, load_params
 

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from detection.data.errors import InputError
-from detection.data.files import read_json
+from detection.base.errors import InputError
+from detection.base.files import read_json
+from detection.base.seeds import seed_for
 from detection.data.record import Box, Record
-from detection.data.seeds import seed_for
 from detection.data.shards import Shards
-from detection.detections import Detections, read_detections
-from detection.mistakes import mistakes
+from detection.evaluation.detections import Detections, read_detections
+from detection.evaluation.mistakes import mistakes
 from tasks.inspection.artifact import Artifact
-from tasks.pictures import page, picture, shown_size
+from tasks.inspection.pictures import page, picture, shown_size
 
 MOST_IMAGES = 300
 WIDEST = 400

@@ -4,13 +4,13 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from detection.data.errors import InputError, first_few
+from detection.base.errors import InputError, first_few
 from detection.data.exports.coco import category_ids
 from detection.data.photos import bytes_digest
 from detection.data.shards import Shards
-from detection.detections import read_detections
-from detection.metrics import scorer_for
-from detection.results import Options, Truth, score_results
+from detection.evaluation.detections import read_detections
+from detection.evaluation.metrics import scorer_for
+from detection.evaluation.results import Options, Truth, score_results
 from tasks.inspection.artifact import Artifact, json_object
 
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from detection.data.seeds import seed_for
+from detection.base.seeds import seed_for
 from detection.data.shards import Shards
-from tasks.pictures import picture, shown_size
+from tasks.inspection.pictures import picture, shown_size
 
 SHOWN = 4
 WIDEST = 480

@@ -5,7 +5,7 @@ from statistics import fmean
 from typing import Any
 
 from detection.data.overlay import class_colour
-from tasks.pictures import page
+from tasks.inspection.pictures import page
 from tasks.report.curves import ARM_NAMES, Row, chart
 from tasks.verdict.wording import DETECTOR_NAMES, interval
 

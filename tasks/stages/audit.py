@@ -1,12 +1,12 @@
 """Check synthetic labels with a detector that has seen the same budget, and no more."""
 
+from detection.base.files import write_json
 from detection.checkpoint import load_detector
-from detection.data.files import write_json
 from detection.data.shards import Shards
-from detection.detector import Detector
-from detection.mistakes import Mistakes, mistakes
-from tasks.detecting import detect_all
-from tasks.work import Summary, Work
+from detection.detectors.interface import Detector
+from detection.evaluation.mistakes import Mistakes, mistakes
+from tasks.engine.context import Summary, Work
+from tasks.training.detectors import detect_all
 
 MOST_REAL = 500
 

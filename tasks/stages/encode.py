@@ -6,9 +6,9 @@ import torch
 from detection.data.images import decode
 from geodiffusion.codec import Codec
 from geodiffusion.latents import encode_mirrors, write_latents
-from tasks.device import device_for
-from tasks.progress import Progress
-from tasks.work import Summary, Work
+from tasks.engine.context import Summary, Work
+from tasks.engine.progress import Progress
+from tasks.training.devices import device_for
 
 PER_FILE = 512
 

@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from detection.base.files import write_json
 from detection.checkpoint import load_detector
-from detection.data.files import write_json
 from detection.data.shards import Shards
-from detection.detections import read_detections, write_detections
-from detection.diffusiondet.model import DiffusionDet
-from detection.metrics import scorer_for
-from detection.resampling import Reweighted, bootstrap_weights
-from tasks.detecting import detect_all
-from tasks.work import Summary, Work
+from detection.detectors.diffusiondet.model import DiffusionDet
+from detection.evaluation.bootstrap import Reweighted, bootstrap_weights
+from detection.evaluation.detections import read_detections, write_detections
+from detection.evaluation.metrics import scorer_for
+from tasks.engine.context import Summary, Work
+from tasks.training.detectors import detect_all
 
 CONDITIONS = ("view", "time", "weather")
 

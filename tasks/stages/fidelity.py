@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 
+from detection.base.errors import InputError
+from detection.base.seeds import seed_for
 from detection.checkpoint import load_detector
-from detection.data.errors import InputError
 from detection.data.record import Record
-from detection.data.seeds import seed_for
 from detection.data.shards import Shards
-from detection.detections import write_detections
-from detection.metrics import scorer_for
+from detection.evaluation.detections import write_detections
+from detection.evaluation.metrics import scorer_for
 from geodiffusion.checkpoint import load_generator
 from geodiffusion.layouts import CUT_LAYOUTS, Request, large_enough
 from geodiffusion.probes import fidelity_layout, moved
-from tasks.detecting import detect_all
-from tasks.realism import copying, distances
-from tasks.sampling import Sampling, sample_into_shards
-from tasks.work import Summary, Work
+from tasks.engine.context import Summary, Work
+from tasks.training.detectors import detect_all
+from tasks.training.image_quality import copying, distances
+from tasks.training.sampling import Sampling, sample_into_shards
 
 PER_SHARD = 128
 MOST_TRAINING_LAYOUTS = 1000

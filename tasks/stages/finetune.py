@@ -5,10 +5,10 @@ import shutil
 import torch
 from PIL import Image
 
-from detection.data.files import by_rename
-from detection.data.hub import model_file
+from detection.base.files import by_rename
+from detection.base.hub import model_file
+from detection.base.seeds import rng_for, seed_for
 from detection.data.overlay import overlay, side_by_side
-from detection.data.seeds import rng_for, seed_for
 from detection.data.shards import Shards
 from geodiffusion.checkpoint import load_generator, new_generator, save_generator
 from geodiffusion.compiling import uncompiled
@@ -20,12 +20,12 @@ from geodiffusion.model import Generator
 from geodiffusion.probes import fidelity_layout
 from geodiffusion.released import CONFIG, check_agreement, read_released
 from geodiffusion.tuning import tunable
-from tasks.device import compiles, device_for
-from tasks.sampling import Sampling
-from tasks.tables import write_losses
-from tasks.team import finish_together
-from tasks.training import train
-from tasks.work import Summary, Work
+from tasks.engine.context import Summary, Work
+from tasks.engine.tables import write_losses
+from tasks.training.devices import compiles, device_for
+from tasks.training.distributed import finish_together
+from tasks.training.loop import train
+from tasks.training.sampling import Sampling
 
 PREVIEWS = 3
 

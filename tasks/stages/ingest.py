@@ -9,10 +9,10 @@ from detection.data.ingest import ingest
 from detection.data.settings import Data
 from detection.data.streets.cuboids import draw_nuscenes
 from detection.data.streets.tables import draw_dataset
-from tasks.jobs import ARTIFACTS, HELD_OUT
-from tasks.progress import Progress
-from tasks.sources import data_path
-from tasks.work import Summary, Work
+from tasks.engine.context import Summary, Work
+from tasks.engine.progress import Progress
+from tasks.engine.sources import data_path
+from tasks.graph import ARTIFACTS, HELD_OUT
 
 DRAWN = ARTIFACTS / "drawn"
 """Left there to be looked at. No stage reads it again."""

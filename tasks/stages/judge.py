@@ -1,8 +1,8 @@
 """Train the detector that measures fidelity, on all real training images. Nothing that trains reads it."""
 
-from detection.data.seeds import seed_for
-from tasks.detecting import train_detector
-from tasks.work import Summary, Work
+from detection.base.seeds import seed_for
+from tasks.engine.context import Summary, Work
+from tasks.training.detectors import train_detector
 
 
 def run(work: Work) -> Summary:

@@ -2,8 +2,8 @@
 
 from detection.data.paste import Paster
 from detection.data.shards import Header, shard_path, write_shard
-from tasks.progress import Progress
-from tasks.work import Summary, Work
+from tasks.engine.context import Summary, Work
+from tasks.engine.progress import Progress
 
 PER_SHARD = 256
 

@@ -1,7 +1,7 @@
 """The `repeat` arm adds no images. It shows those that hold rare classes more often."""
 
 from detection.data.order import repeat_factors
-from tasks.work import Summary, Work
+from tasks.engine.context import Summary, Work
 
 
 def run(work: Work) -> Summary:

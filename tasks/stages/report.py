@@ -3,15 +3,15 @@
 import shutil
 from typing import Any
 
-from detection.data.files import read_json, write_json, write_text
-from tasks.jobs import ARMS
+from detection.base.files import read_json, write_json, write_text
+from tasks.engine.context import Summary, Work
+from tasks.engine.tables import write_csv
+from tasks.graph import ARMS
 from tasks.report.curves import dvc_template, mean_scores
 from tasks.report.page import render
-from tasks.tables import write_csv
 from tasks.verdict import published
 from tasks.verdict.comparisons import against_rivals, verdicts, where_it_differs
 from tasks.verdict.wording import caveats, sentence
-from tasks.work import Summary, Work
 
 CELL = ["detector", "arm", "budget"]
 RUN = [*CELL, "draw", "seed", "split"]

@@ -8,10 +8,10 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
-from detection.data.files import read_json, write_json
-from tasks.jobs import GENERATED, Job
+from detection.base.files import read_json, write_json
+from tasks.engine.context import Summary, Work
+from tasks.graph import GENERATED, Job
 from tasks.report.gallery import pairs
-from tasks.work import Summary, Work
 
 Row = dict[str, Any]
 

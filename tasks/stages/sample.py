@@ -1,10 +1,10 @@
 """Synthetic images for the budget's own layouts."""
 
-from detection.data.errors import InputError
+from detection.base.errors import InputError
 from geodiffusion.checkpoint import load_generator
 from geodiffusion.layouts import Augmenter
-from tasks.sampling import Sampling, sample_into_shards
-from tasks.work import Summary, Work
+from tasks.engine.context import Summary, Work
+from tasks.training.sampling import Sampling, sample_into_shards
 
 
 def run(work: Work) -> Summary:

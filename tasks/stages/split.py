@@ -2,11 +2,11 @@
 
 import math
 
+from detection.base.errors import InputError
+from detection.base.files import write_json
 from detection.data.budgets import budget_ids
-from detection.data.errors import InputError
-from detection.data.files import write_json
 from detection.data.shards import Shards
-from tasks.work import Summary, Work
+from tasks.engine.context import Summary, Work
 
 
 def run(work: Work) -> Summary:

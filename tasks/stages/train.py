@@ -1,11 +1,11 @@
 """Train one detector on a budget's real images, and on what its arm adds."""
 
-from detection.data.files import read_json
-from detection.data.seeds import seed_for
+from detection.base.files import read_json
+from detection.base.seeds import seed_for
 from detection.data.shards import Shards
-from tasks.detecting import train_detector
-from tasks.jobs import GENERATED
-from tasks.work import Summary, Work
+from tasks.engine.context import Summary, Work
+from tasks.graph import GENERATED
+from tasks.training.detectors import train_detector
 
 
 def run(work: Work) -> Summary:

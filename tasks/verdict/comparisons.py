@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tasks.jobs import GENERATED
+from tasks.graph import GENERATED
 from tasks.params import Verdict
 from tasks.verdict.fairness import objection
 from tasks.verdict.interval import Gain, paired_gain

@@ -6,12 +6,12 @@ import torch
 from learning import layouts, start
 from samples import smoke
 
-from detection.data.errors import InputError
+from detection.base.errors import InputError
 from detection.data.shards import Shards
 from geodiffusion.compiling import compile_blocks
 from geodiffusion.layouts import Request
 from geodiffusion.settings import Sampler
-from tasks.sampling import Sampling
+from tasks.training.sampling import Sampling
 
 
 def test_only_full_batches_are_traced_and_each_gets_its_own_canvas(stable_diffusion, squares, monkeypatch):
@@ -20,7 +20,7 @@ def test_only_full_batches_are_traced_and_each_gets_its_own_canvas(stable_diffus
     torch.nn.init.normal_(generator.canvas.out.weight)
     requests = list(map(Request, layouts(generator, squares)[:5]))
     expected = np.array(list(Sampling(generator, sampler, params.runtime, real).images(requests)), int)
-    monkeypatch.setattr("tasks.sampling.compiles", lambda _runtime: True)
+    monkeypatch.setattr("tasks.training.sampling.compiles", lambda _runtime: True)
     with torch.compiler.set_stance(force_backend=lambda graph, _inputs: graphs.append(graph) or graph):
         sampling = Sampling(generator, sampler, params.runtime, real)
         images, traced = list(sampling.images(requests[:2])), len(graphs)

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 from samples import NAMES, smoke
 
-from detection.data.errors import InputError
-from detection.data.files import read_json
+from detection.base.errors import InputError
+from detection.base.files import read_json
 from flows.cli import main
 from geodiffusion.checkpoint import load_generator, new_generator, save_generator
 from geodiffusion.drawing import draw

@@ -9,7 +9,7 @@ from learning import SIZE, finetune, layouts, lessons, obedience, start
 from safetensors.torch import load_file, save_file
 from samples import COLOURS, NAMES, smoke
 
-from detection.data.errors import InputError
+from detection.base.errors import InputError
 from detection.data.geometry import resized
 from geodiffusion.checkpoint import load_generator, new_generator, save_generator
 from geodiffusion.codec import Codec

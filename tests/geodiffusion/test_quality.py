@@ -6,7 +6,7 @@ from torch_fidelity import feature_extractor_inceptionv3 as standard
 from detection.data.images import decode
 from detection.data.shards import Shards
 from geodiffusion import quality
-from tasks.realism import copying
+from tasks.training.image_quality import copying
 
 CPU = torch.device("cpu")
 

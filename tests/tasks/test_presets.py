@@ -8,16 +8,16 @@ import pytest
 from commands import change, rows
 from samples import square, write_coco
 
-from detection.data.errors import InputError
-from detection.data.files import read_json, write_json
+from detection.base.errors import InputError
+from detection.base.files import read_json, write_json
 from detection.data.shards import Shards, shard_path, write_shard
-from flows.plan import make_plan
-from flows.workspace import create
-from tasks.digests import folder_digest
-from tasks.execute import execute
-from tasks.jobs import Job
+from flows.running.staleness import make_plan
+from flows.workspace.home import create
+from tasks.engine.digests import folder_digest
+from tasks.engine.execute import execute
+from tasks.engine.stamps import write_stamps
+from tasks.graph import Job
 from tasks.params import load_params
-from tasks.stamp import write_stamps
 
 BACKBONE = "{name: resnet18, weights: timm/resnet18.a1_in1k, stages: 2, width: 16}"
 SMALL = f"{{size: [64, 40], backbone: {BACKBONE}, proposals: 16, train: {{epochs: 1, batch: 3}}}}"

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from detection.data.files import write_json
+from detection.base.files import write_json
 from detection.data.record import Category, Record
 
 

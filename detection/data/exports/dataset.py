@@ -10,13 +10,13 @@ from pathlib import Path
 
 from PIL import Image
 
-from detection.data.errors import InputError
+from detection.base.errors import InputError
+from detection.base.files import Names, link_or_copy
+from detection.base.seeds import seed_for
 from detection.data.exports import coco, voc, yolo
-from detection.data.files import Names, link_or_copy
 from detection.data.images import decode, encode_png
 from detection.data.mix import Doubts, without_doubts
 from detection.data.record import Record
-from detection.data.seeds import seed_for
 from detection.data.shards import Shards
 
 SUFFIXES = {"JPEG": "jpg", "MPO": "jpg", "TIFF": "tif"}

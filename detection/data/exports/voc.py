@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
-from detection.data.errors import InputError
-from detection.data.files import write_text
+from detection.base.errors import InputError
+from detection.base.files import write_text
 from detection.data.record import Category, Record
 
 

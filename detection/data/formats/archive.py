@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
-from detection.data.errors import InputError
+from detection.base.errors import InputError
 from detection.data.formats.folder import is_dataset_file
 
 MAX_FILES, MAX_BYTES = 2_000_000, 500 * 2**30

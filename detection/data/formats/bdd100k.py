@@ -4,8 +4,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from detection.data.documents import load_json
-from detection.data.errors import InputError
+from detection.base.documents import load_json
+from detection.base.errors import InputError
 from detection.data.formats.folder import Folder, Mention
 from detection.data.formats.json_files import JsonFiles
 from detection.data.formats.source import (

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from detection.data.documents import load_json
-from detection.data.errors import InputError, setting
+from detection.base.documents import load_json
+from detection.base.errors import InputError, setting
 from detection.data.formats.conventions import MAX_CLUES, Clue, Convention, bounds, rotated, settle, spread
 from detection.data.formats.folder import Folder, Mention
 from detection.data.formats.json_files import JsonFiles

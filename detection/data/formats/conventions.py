@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from detection.data.errors import InputError, setting
+from detection.base.errors import InputError, setting
 from detection.data.record import Corners
 from detection.data.settings import Data
 

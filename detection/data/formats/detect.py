@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from detection.data.errors import InputError, first_few, setting
+from detection.base.errors import InputError, first_few, setting
 from detection.data.formats import archive, bdd100k, coco, huggingface, kitti, nuimages, nuscenes, voc, yolo
 from detection.data.formats.folder import Folder, is_zip, root_of
 from detection.data.formats.json_files import JsonFiles

@@ -13,9 +13,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from detection.data.documents import MAX_JSON_BYTES, check_size, load_text, parse_json
-from detection.data.errors import InputError, setting
-from detection.data.files import Names
+from detection.base.documents import MAX_JSON_BYTES, check_size, load_text, parse_json
+from detection.base.errors import InputError, setting
+from detection.base.files import Names
 from detection.data.formats.conventions import Clue, settle, spread
 from detection.data.formats.folder import Folder
 from detection.data.formats.source import Entry, Source, class_name, number, reading

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from detection.data.documents import MAX_JSON_BYTES, check_size, load_json
-from detection.data.errors import InputError
+from detection.base.documents import MAX_JSON_BYTES, check_size, load_json
+from detection.base.errors import InputError
 from detection.data.formats.folder import Folder
 
 BESIDE_COCO = ("captions_", "person_keypoints_", "stuff_", "panoptic_", "image_info_")

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from detection.data.documents import load_lines
-from detection.data.errors import InputError
+from detection.base.documents import load_lines
+from detection.base.errors import InputError
 from detection.data.formats.folder import Folder, Mention
 from detection.data.formats.source import Entry, Source, class_name, ignored_region, labels_for, number, placed_at
 from detection.data.formats.voc import SplitLists

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any
 
-from detection.data.errors import InputError, first_few
+from detection.base.errors import InputError, first_few
 from detection.data.formats.folder import Folder
 from detection.data.formats.source import Entry, Source, number
 from detection.data.record import Box, Category, Record

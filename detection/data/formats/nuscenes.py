@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from detection.data.errors import InputError, first_few
+from detection.base.errors import InputError, first_few
 from detection.data.formats.folder import Folder
 from detection.data.formats.nuimages import BACKGROUND, CLASSES, LABELS, view_of
 from detection.data.formats.source import Entry, Source

@@ -11,7 +11,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from detection.data.errors import InputError
+from detection.base.errors import InputError
 from detection.data.record import Box, Category, Record
 
 SPLIT_WORDS = {

@@ -9,8 +9,8 @@ from xml.etree.ElementTree import Element, ParseError
 
 from defusedxml import DefusedXmlException, ElementTree
 
-from detection.data.documents import check_size, load_lines
-from detection.data.errors import InputError
+from detection.base.documents import check_size, load_lines
+from detection.base.errors import InputError
 from detection.data.formats.conventions import Clue, Convention, bounds, rotated, settle, spread
 from detection.data.formats.folder import IMAGE_SUFFIXES, Folder, Mention
 from detection.data.formats.json_files import export_advice

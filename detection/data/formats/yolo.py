@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from detection.data.documents import load_lines, load_yaml
-from detection.data.errors import InputError, first_few, setting
+from detection.base.documents import load_lines, load_yaml
+from detection.base.errors import InputError, first_few, setting
 from detection.data.formats.conventions import LAYOUTS, Clue, Convention, bounds, settle, spread
 from detection.data.formats.folder import MASK_FOLDER, Folder, Mention
 from detection.data.formats.source import SPLIT_WORDS, Entry, Source, number

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import cv2
 import numpy as np
 
-from detection.data.seeds import rng_for
+from detection.base.seeds import rng_for
 
 SIDE, CELLS, DIMENSIONS = 32, 8, 96
 TURNS = 8

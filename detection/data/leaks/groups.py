@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from detection.data.errors import InputError, setting
+from detection.base.errors import InputError, setting
 from detection.data.leaks import names
 from detection.data.leaks.content import Thumbnails
 from detection.data.record import Record

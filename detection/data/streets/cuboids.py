@@ -6,8 +6,8 @@ from typing import Any
 
 from PIL import Image
 
-from detection.data.files import write_json
-from detection.data.seeds import rng_for
+from detection.base.files import write_json
+from detection.base.seeds import rng_for
 from detection.data.streets.scene import CAMERA_YAWS, SIZE, Thing, draw_scene
 from detection.data.streets.tables import Tables, fixed_tables, token_of
 

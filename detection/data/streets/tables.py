@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from pycocotools import mask
 
-from detection.data.files import write_json
+from detection.base.files import write_json
+from detection.base.seeds import rng_for
 from detection.data.formats.nuimages import BACKGROUND, LABELS
-from detection.data.seeds import rng_for
 from detection.data.streets.scene import CAMERA_YAWS, FOCAL, HORIZON, SIZE, Thing, draw_scene
 
 FRAMES_PER_LOG = 6

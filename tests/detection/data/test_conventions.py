@@ -6,7 +6,7 @@ from datasets_on_disk import BOTH, CAT, DOG, H, W, coco, coco_folder, photo, put
 from hypothesis import given
 from hypothesis import strategies as st
 
-from detection.data.errors import InputError
+from detection.base.errors import InputError
 from detection.data.exports.coco import category_ids
 from detection.data.formats.conventions import LAYOUTS, Clue, Convention, settle
 from detection.data.settings import Data

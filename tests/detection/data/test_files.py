@@ -10,7 +10,7 @@ import pytest
 from datasets_on_disk import BOTH, CAT, DOG, coco, photo, put, row, scene, xml, yolo
 from PIL import Image
 
-from detection.data.errors import InputError
+from detection.base.errors import InputError
 from detection.data.photos import read_photo
 
 NAMES = ("0.jpg", "1.jpg", "2.jpg")

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 from samples import NAMES, square, write_coco
 
-from detection.data.errors import InputError
+from detection.base.errors import InputError
 from detection.data.formats.detect import read_source
 from detection.data.images import decode, encode_png
 from detection.data.ingest import ingest

@@ -6,7 +6,7 @@ from datasets_on_disk import BOTH, H, W, put, scene, xml
 from PIL import Image, ImageOps
 
 from benchmarks.copies import CHANGES, fixed_camera, found_share
-from detection.data.errors import InputError
+from detection.base.errors import InputError
 from detection.data.leaks import candidates, names
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from detection.data.errors import InputError
+from detection.base.errors import InputError
 from detection.data.formats.detect import read_source
 from detection.data.formats.nuimages import BACKGROUND, CLASSES, LABELS
 from detection.data.ingest import ingest

@@ -3,10 +3,10 @@ import json
 import numpy as np
 import pytest
 
+from detection.base.seeds import rng_for
 from detection.data.formats.detect import read_source
 from detection.data.formats.nuscenes import conditions
 from detection.data.ingest import ingest
-from detection.data.seeds import rng_for
 from detection.data.shards import Shards
 from detection.data.streets.cuboids import draw_nuscenes
 from detection.data.streets.scene import draw_scene

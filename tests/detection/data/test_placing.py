@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from samples import COLOURS, HEADER, records
 
-from detection.data.errors import InputError
+from detection.base.errors import InputError
 from detection.data.images import decode
 from detection.data.paste import Paster
 from detection.data.placing import MOST_OVERLAP, Bank, overlap

@@ -2,8 +2,8 @@ import datasets
 import pytest
 from samples import HEADER, square
 
+from detection.base.errors import InputError
 from detection.data import shards
-from detection.data.errors import InputError
 from detection.data.record import Box, Category, Record
 from detection.data.shards import Header, Shards, shard_path, write_shard
 

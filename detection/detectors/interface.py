@@ -1,0 +1,119 @@
+"""What the pipeline asks of a detector, and how one is stored and run."""
+
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from safetensors.torch import save_file
+from torch import Tensor, nn
+from torchvision.ops import clip_boxes_to_image
+
+from detection.base.files import by_rename, write_json
+from detection.base.seeds import seed_for
+from detection.data.mix import Example
+from detection.data.record import Record
+from detection.detectors.settings import DetectorSettings
+from detection.evaluation.detections import Detections
+
+FORMAT_VERSION = 1
+MOST_PER_CLASS = 300
+"""Neither COCO's protocol nor LVIS's reads more detections than this for one class in one image."""
+
+Target = tuple[Tensor, Tensor]
+"""Boxes [n, 4] as xyxy in input pixels, and labels [n] from 0."""
+Found = tuple[Tensor, Tensor, Tensor]
+"""Boxes [n, 4] as xyxy in input pixels, scores [n] in falling order, and labels [n] from 0."""
+
+
+@contextmanager
+def mixed_only_in(backbone: nn.Module, device: str) -> Iterator[None]:
+    """Confine any autocast to `backbone`. Anchors take the features' type, and bfloat16 moves boxes by pixels."""
+    mixed = torch.is_autocast_enabled(device)
+
+    def leave(_module: nn.Module, _input: Any, maps: Any) -> Any:
+        torch.set_autocast_enabled(device, False)
+        return {k: v.float() for k, v in maps.items()} if isinstance(maps, dict) else tuple(v.float() for v in maps)
+
+    with (
+        torch.autocast(device, torch.get_autocast_dtype(device), enabled=False),
+        backbone.register_forward_pre_hook(lambda *_: torch.set_autocast_enabled(device, mixed)),
+        backbone.register_forward_hook(leave),
+    ):
+        yield
+
+
+class Detector(nn.Module, ABC):
+    kind: ClassVar[str]
+
+    def __init__(self, settings: DetectorSettings, class_names: Sequence[str]) -> None:
+        super().__init__()
+        self.size, self.class_names = settings.size, list(class_names)
+        self.class_ids: Sequence[str | None] | None = None
+        """The source dataset's, which `geodiffusion detect` writes again."""
+        self.pixel_range: tuple[float, float] | None = None
+        """If it learned from deep images: the values that it saw as black and white."""
+        self.about: dict[str, Any] = {"kind": self.kind, "settings": settings.model_dump(mode="json")}
+
+    @property
+    @abstractmethod
+    def body(self) -> nn.Module:
+        """The part that ImageNet's weights fill."""
+
+    @abstractmethod
+    def loss(self, images: Tensor, targets: Sequence[Target]) -> Tensor:
+        """`images` is [B, 3, H, W] in [0, 1]."""
+
+    @abstractmethod
+    def find(self, images: Tensor, seeds: Sequence[int]) -> list[Found]:
+        """A detector that draws random numbers takes each image's from that image's seed."""
+
+    def _stacked(self, pixels: Sequence[np.ndarray]) -> Tensor:
+        return torch.from_numpy(np.stack(pixels)).to(next(self.parameters()).device).permute(0, 3, 1, 2) / 255
+
+    def forward(self, batch: Sequence[Example]) -> Tensor:
+        """The training loss."""
+        images = self._stacked([example.pixels for example in batch])
+        targets = []
+        for example in batch:
+            boxes = images.new_tensor([box.xyxy for box in example.record.boxes]).reshape(-1, 4)
+            labels = images.new_tensor([box.label for box in example.record.boxes], dtype=torch.long)
+            solid = (boxes[:, 2:] > boxes[:, :2]).all(1)  # A sliver can close up in float32.
+            targets.append((boxes[solid], labels[solid]))
+        return self.loss(images, targets)
+
+    @torch.inference_mode()
+    def detect(self, records: Sequence[Record], pixels: Sequence[np.ndarray], seed: int = 0) -> list[Detections]:
+        """Detect in `pixels`, each [H, W, 3] at `self.size`. Boxes come back in each record's own pixels.
+
+        Any noise is seeded by the pixels, so that an image gets the same detections under any name.
+        """
+        self.eval()
+        results = []
+        found = self.find(
+            self._stacked(pixels), [seed_for("detect", seed, zlib.crc32(each.tobytes())) for each in pixels]
+        )
+        for record, (boxes, scores, labels) in zip(records, found, strict=True):
+            scale = boxes.new_tensor([record.width / self.size[0], record.height / self.size[1]] * 2)
+            boxes = clip_boxes_to_image(boxes * scale, (record.height, record.width))
+            solid = (boxes[:, 2:] > boxes[:, :2]).all(1)
+            rank = (torch.tril(labels[:, None] == labels[None, :]) & solid).sum(1)
+            keep = solid & (rank <= MOST_PER_CLASS)
+            results.append(Detections(record.id, *(part[keep].cpu().numpy() for part in (boxes, scores, labels))))
+        return results
+
+    def save(self, folder: Path) -> None:
+        with by_rename(folder / "model.safetensors") as partial:
+            save_file({key: value.detach().clone().contiguous() for key, value in self.state_dict().items()}, partial)
+        about = {
+            "format_version": FORMAT_VERSION,
+            "class_names": self.class_names,
+            "class_ids": self.class_ids,
+            **({"pixel_range": self.pixel_range} if self.pixel_range else {}),
+            **self.about,
+        }
+        write_json(folder / "detector.json", about)

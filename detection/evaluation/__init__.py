@@ -1,0 +1,1 @@
+"""Metrics, the bootstrap, and stored detections."""

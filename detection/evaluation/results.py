@@ -1,0 +1,301 @@
+"""A file of COCO results, read against its ground truth, which also shows whether it is being read rightly."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from posixpath import splitext
+from typing import Any, Literal
+
+import numpy as np
+
+from detection.base.documents import load_json
+from detection.base.errors import InputError
+from detection.data.formats.coco import check_crowds, ids_by_place, key, read_file
+from detection.data.formats.conventions import LAYOUTS, Convention
+from detection.data.formats.source import class_name, reading
+from detection.data.geometry import overlaps
+from detection.data.record import Category, Record
+from detection.data.settings import Data
+from detection.evaluation.detections import Detections
+from detection.evaluation.metrics import Scorer
+
+MAX_IMAGES_EXAMINED = 200
+
+
+@dataclass(frozen=True)
+class Truth:
+    records: list[Record]
+    categories: Sequence[Category]
+    labels: dict[str, int]
+    """By the category id that results use."""
+    lvis: bool
+    others: list[Record] = field(default_factory=list)
+    """Images of the dataset that are not scored. Detections in them are left out."""
+
+
+@dataclass(frozen=True)
+class Options:
+    """What the user says of the results, where the evidence would otherwise decide or refuse."""
+
+    box_format: str | None = None
+    box_units: str | None = None
+    first_class: int | Literal["ids"] | None = None
+
+
+class _Images:
+    """An image's place among the truth's records, by its id or by its file's name."""
+
+    def __init__(self, records: Sequence[Record]) -> None:
+        self._ids = {record.source_id: at for at, record in enumerate(records)}
+        self._names = defaultdict[str, set[int]](set)
+        for at, record in enumerate(records):
+            parts = (record.file_name or "").replace("\\", "/").split("/")
+            stem = splitext(parts[-1])[0]
+            for name in {stem, stem.lstrip("0") or "0", *("/".join(parts[start:]) for start in range(len(parts)))}:
+                self._names[name].add(at)
+        self.have_names = any(record.file_name for record in records)
+
+    def by_id(self, id: Any) -> int | None:
+        return self._ids.get(key(id))
+
+    def by_name(self, written: Any, among: int | None = None) -> int | None:
+        """The longest end of the path decides. Between namesakes, those before the place `among` come first."""
+        parts = key(written).replace("\\", "/").split("/")
+        for name in [*("/".join(parts[start:]) for start in range(len(parts))), splitext(parts[-1])[0]]:
+            if places := self._names.get(name):
+                places = {at for at in places if among is None or at < among} or places
+                if len(places) > 1:
+                    raise ValueError(f"{written} could be any of {len(places)} images of the ground truth")
+                return min(places)
+        return None
+
+
+@dataclass(frozen=True)
+class _Table:
+    """One row for each detection."""
+
+    images: np.ndarray
+    """Places among the truth's records."""
+    numbers: np.ndarray
+    scores: np.ndarray
+    classes: np.ndarray
+    """Places in the list of the file's distinct category ids."""
+
+    def where(self, rows: np.ndarray) -> "_Table":
+        return _Table(self.images[rows], self.numbers[rows], self.scores[rows], self.classes[rows])
+
+    def by_image(self) -> list[np.ndarray]:
+        order = np.argsort(self.images, kind="stable")
+        return np.split(order, np.flatnonzero(np.diff(self.images[order])) + 1) if len(order) else []
+
+
+def _distinct(values: Sequence[Hashable]) -> tuple[list[Any], np.ndarray]:
+    places: dict[Hashable, int] = {}
+    codes = np.array([places.setdefault(value, len(places)) for value in values], int)
+    return list(places), codes
+
+
+class _Agreement:
+    """How well the most confident detections of some images lie on those images' boxes."""
+
+    def __init__(self, table: _Table, records: Sequence[Record]) -> None:
+        self._table, self._parts = table, []
+        groups = [rows for rows in table.by_image() if table.images[rows[0]] < len(records)]
+        for rows in groups[:: len(groups) // MAX_IMAGES_EXAMINED + 1]:
+            if targets := (record := records[table.images[rows[0]]]).targets:
+                best = rows[np.argsort(-table.scores[rows], kind="stable")[: min(len(targets), 100)]]
+                self._parts.append((record, best, np.array([box.xyxy for box in targets], float)))
+        self.count = sum(len(best) for _, best, _ in self._parts)
+
+    def _ious(self, convention: Convention) -> list[np.ndarray]:
+        ious = []
+        for record, best, boxes in self._parts:
+            xyxy = convention.in_pixels(self._table.numbers[best], np.array([[record.width, record.height]]))
+            ious.append(overlaps(xyxy, boxes)[0] * (xyxy[:, 2:] > xyxy[:, :2]).all(1, keepdims=True))
+        return ious
+
+    def mean_iou(self, convention: Convention) -> float:
+        return sum(float(each.max(1).sum()) for each in self._ious(convention)) / max(self.count, 1)
+
+    def pairs(self, convention: Convention) -> Counter[tuple[int, int]]:
+        """How often a detection of each class lies on a box of each label."""
+        return Counter(
+            (int(self._table.classes[row]), record.targets[int(iou.argmax())].label)
+            for (record, best, _), ious in zip(self._parts, self._ious(convention), strict=True)
+            for row, iou in zip(best, ious, strict=True)
+            if iou.max() >= 0.5
+        )
+
+
+def _image_places(rows: Sequence[Any], table: _Table, truth: Truth, known: dict[str, int]) -> np.ndarray:
+    """By `file_name` where rows have one. An `image_id` may be an id, or a file's name or number as Ultralytics
+    writes it. `known` has the places of files that were recognised by their content."""
+    images = _Images([*truth.records, *truth.others])
+    named, codes = _distinct([(row.get("file_name"), row.get("image_id")) for row in rows])
+
+    def places(find: Callable[[Any], int | None]) -> list[int | None]:
+        return [
+            (known[name] if name in known else images.by_name(name, len(truth.records)))
+            if name and images.have_names
+            else find(id)
+            for name, id in named
+        ]
+
+    by_id = places(images.by_id)
+    try:
+        by_name = places(lambda id: images.by_name(id, len(truth.records)))
+    except ValueError:
+        if None in by_id:
+            raise
+        by_name = by_id
+    readings = [np.array(each, int)[codes] for each in (by_id, by_name) if None not in each]
+    if not readings:
+        name, id = named[min(by_id, by_name, key=lambda each: each.count(None)).index(None)]
+        raise ValueError(f"the ground truth has no image {name or id}")
+    if by_id == by_name or len(readings) == 1:
+        return readings[0]
+    conventions = [Convention(layout, units) for layout in LAYOUTS for units in ("pixels", "fractions")]
+    fits = [max(map(_Agreement(replace(table, images=r), truth.records).mean_iou, conventions)) for r in readings]
+    return readings[fits[1] > 1.2 * fits[0]]
+
+
+def _convention(table: _Table, agreement: _Agreement, options: Options) -> Convention:
+    numbers = table.numbers
+    fractional = len(numbers) and np.abs(numbers).max() <= 2 and (numbers % 1).any()
+    usual = Convention(options.box_format or "xywh", options.box_units or ("fractions" if fractional else "pixels"))
+    layouts = [options.box_format] if options.box_format else list(LAYOUTS)
+    if (numbers[:, 2:] < numbers[:, :2]).any():
+        layouts = [layout for layout in layouts if layout != "xyxy"] or layouts
+    percent = not options.box_units and not fractional and np.abs(numbers).max(initial=0) <= 101
+    readings = [
+        Convention(layout, units) for layout in layouts for units in [usual.units, *["percent"] * bool(percent)]
+    ]
+    best, as_usual = max(readings, key=agreement.mean_iou), agreement.mean_iou(usual)
+    margin = 0.1 if agreement.count >= 20 else 0.25
+    if agreement.count >= 2 and agreement.mean_iou(best) > max(as_usual + margin, 1.25 * as_usual):
+        raise ValueError(
+            f"its boxes lie on the ground truth's far better as {best} than as {usual}: "
+            f"say which they are, as with --box-format {best.layout} --box-units {best.units}"
+        )
+    return usual
+
+
+def _labels(ids: list[str], pairs: Counter[tuple[int, int]], truth: Truth, options: Options) -> list[int]:
+    """Each distinct category id's label, or −1. Trainers often number the classes from 0, whatever their ids."""
+
+    def labels(meant: dict[str, str]) -> list[int]:
+        return [truth.labels.get(meant.get(id, ""), -1) for id in ids]
+
+    if isinstance(options.first_class, int):
+        return labels(ids_by_place(truth.labels, options.first_class))
+    written = [truth.labels.get(id, -1) for id in ids]
+    numbered = {id: int(id) for id in truth.labels if id.isdecimal()}
+    others = {
+        **{f"counted from {n}: give --first-class {n}": labels(ids_by_place(truth.labels, n)) for n in (0, 1, -1, 2)},
+        **{f"each {n:+} off: correct them": labels({str(v + n): id for id, v in numbered.items()}) for n in (-1, 1)},
+    }
+
+    def agreeing(meant: list[int]) -> Counter[int]:
+        return Counter({label: count for (at, label), count in pairs.items() if meant[at] == label})
+
+    for how, other in others.items():
+        if options.first_class or -1 in other or other == written:
+            continue
+        gain = agreeing(other).total() - agreeing(written).total()
+        unknown_zero = "0" in ids and "0" not in truth.labels and gain >= 0
+        if unknown_zero or (gain > 0.3 * pairs.total() and (-1 in written or len(agreeing(other)) > 1)):
+            raise ValueError(
+                f"its category ids fit the ground truth better as classes {how}. "
+                "If they are right as they stand, give --first-class ids"
+            )
+    return written
+
+
+def _read(rows: Any, truth: Truth, options: Options, known: dict[str, int]) -> tuple[list[Detections], dict[str, int]]:
+    if isinstance(rows, dict):  # A whole COCO file, whose own lists say what its ids mean.
+        files = {key(image["id"]): image.get("file_name") for image in rows.get("images", ())}
+        names = {key(category["id"]): category["name"] for category in rows.get("categories", ())}
+        rows = [
+            {"file_name": files.get(key(r["image_id"])), "category_name": names.get(key(r["category_id"])), **r}
+            for r in rows["annotations"]
+        ]
+    if any(len(row["bbox"]) != 4 for row in rows):
+        raise ValueError("a bbox is not four numbers")
+    values = np.array([[*row["bbox"], row["score"]] for row in rows], float).reshape(-1, 5)
+    if not np.isfinite(values).all():
+        raise ValueError("it has a box or score that is not finite")
+    categories, classes = _distinct([(row["category_id"], row.get("category_name")) for row in rows])
+    table = _Table(np.zeros(len(rows), int), values[:, :4], values[:, 4], classes)
+    table = replace(table, images=_image_places(rows, table, truth, known))
+    agreement = _Agreement(table, truth.records)
+    convention = _convention(table, agreement, options)
+
+    by_name = {category.name: label for label, category in enumerate(truth.categories)}
+    labels = [by_name.get(class_name(name), -1) if name is not None else -1 for _, name in categories]
+    if options.first_class is not None or max(labels, default=-1) < 0 or any(name is None for _, name in categories):
+        labels = _labels([key(id) for id, _ in categories], agreement.pairs(convention), truth, options)
+    if rows and max(labels) < 0:
+        raise ValueError("none of its category ids is in the ground truth")
+    table = replace(table, classes=np.array(labels, int)[table.classes])
+
+    whole = np.column_stack([table.images, table.classes, table.scores, table.numbers])
+    first = np.zeros(len(rows), bool)
+    first[np.unique(whole.view(f"V{whole.itemsize * 7}"), return_index=True)[1]] = True
+    scored, listed = table.images < len(truth.records), table.classes >= 0
+    dropped = {
+        "detections in images that are not scored": int((~scored).sum()),
+        "detections of classes that the ground truth does not list": int((scored & ~listed).sum()),
+        "detections that repeat another exactly": int((scored & listed & ~first).sum()),
+    }
+    table, found = table.where(scored & listed & first), []
+    for some in table.by_image():
+        record = truth.records[table.images[some[0]]]
+        if convention.relative and not (record.width and record.height):
+            raise ValueError(
+                f"its boxes are in {convention.units}, but the ground truth states no size for {record.id}"
+            )
+        xyxy = convention.in_pixels(table.numbers[some], np.array([[record.width, record.height]]))
+        if (xyxy[:, 2:] < xyxy[:, :2]).any():
+            raise ValueError(f"image {record.id} has a box with a negative width or height")
+        found.append(Detections(record.id, xyxy, table.scores[some], table.classes[some]))
+    return found, dropped
+
+
+def score_results(
+    truth: Truth, path: Path, options: Options | None = None, known: dict[str, int] | None = None
+) -> dict[str, Any]:
+    """`known` has, by a file's name, its image's place among the truth's records and then its others."""
+    with reading(path, "COCO results"):
+        found, dropped = _read(load_json(path), truth, options or Options(), known or {})
+    scores = Scorer(truth.records, found, truth.categories, truth.lvis).scores()
+    return {**scores, "dropped": {what: count for what, count in dropped.items() if count}}
+
+
+def score_files(
+    truth_path: Path, results_path: Path, options: Options | None = None, data: Data | None = None
+) -> dict[str, Any]:
+    """As pycocotools or LVIS's own tool would score them. `data` says how to read the ground truth."""
+    categories, data = list[Category](), data or Data()
+    try:
+        file = read_file(truth_path, categories, data, by_id=True)
+        if data.crowds == "auto":
+            check_crowds({truth_path: file}, categories, masks_only=True)
+    except InputError as error:
+        raise InputError(re.sub(r"data\.\w+ \(--([\w-]+)\)", r"--truth-\1", str(error))) from None
+    records = [
+        replace(
+            r, id=str(r.source_id), file_name=r.id if r.id != r.source_id else None, boxes=(*dict.fromkeys(r.boxes),)
+        )
+        for r in file.records
+    ]
+    records.sort(key=lambda r: (len(r.id) * r.id.isdecimal(), r.id))  # Equal scores rank in the order of image ids.
+    scores = score_results(Truth(records, categories, file.labels, file.is_lvis), results_path, options)
+    repeats = sum(len(record.boxes) for record in file.records) - sum(len(record.boxes) for record in records)
+    dropped = {
+        "boxes of images that the ground truth does not list": file.unlisted,
+        "boxes of the ground truth that repeat another exactly": repeats,
+    }
+    scores["dropped"] |= {what: count for what, count in dropped.items() if count}
+    return scores

@@ -1,0 +1,1 @@
+"""Running what is stale, through Prefect and DVC."""

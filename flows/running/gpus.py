@@ -1,0 +1,56 @@
+"""Which GPUs a run may use, and which stages need them."""
+
+import os
+import shutil
+import subprocess
+
+from detection.base.errors import InputError
+from tasks.engine.runtime import Runtime
+from tasks.graph import Job
+from tasks.training.distributed import SHARED_KINDS
+
+ONE_GPU = ("encode", "audit", "evaluate", "fidelity")
+BUSY_ABOVE = 0.2
+"""The share of a GPU's memory in use at which it counts as someone else's."""
+
+
+def idle_gpus(listing: str) -> list[str]:
+    """From nvidia-smi's rows of `uuid, memory.used, memory.total`. If all are busy, the emptiest."""
+    rows = [[cell.strip() for cell in line.split(",")] for line in listing.splitlines() if line.count(",") == 2]
+    load = {id: int(used) / int(total) if used.isdigit() and total.isdigit() else 0.0 for id, used, total in rows}
+    return [id for id in load if load[id] <= BUSY_ABOVE] or sorted(load, key=load.__getitem__)[:1]
+
+
+def usable_gpus(runtime: Runtime) -> list[str]:
+    """Those that CUDA_VISIBLE_DEVICES names, as a scheduler sets it, or else the idle ones."""
+    if runtime.device == "cpu" or runtime.dask:
+        return []
+    gpus = []
+    if "CUDA_VISIBLE_DEVICES" in os.environ:
+        gpus = [id.strip() for id in os.environ["CUDA_VISIBLE_DEVICES"].split(",") if id.strip() not in ("", "-1")]
+    elif shutil.which("nvidia-smi"):
+        query = ["nvidia-smi", "--query-gpu=uuid,memory.used,memory.total", "--format=csv,noheader,nounits"]
+        gpus = idle_gpus(subprocess.run(query, capture_output=True, text=True).stdout)
+    if runtime.device == "cuda" and not gpus:
+        raise InputError("params.yaml: runtime.device is cuda, but this machine shows no GPU")
+    if 0 < len(gpus) < runtime.processes:
+        raise InputError(f"params.yaml: runtime.processes is {runtime.processes}, but only {len(gpus)} GPUs are free")
+    return gpus
+
+
+class Pool:
+    """Lends each stage GPUs that no other stage has. With none to lend, every stage gets an empty list at once."""
+
+    def __init__(self, gpus: list[str], processes: int) -> None:
+        self._free, self._any, self._processes = list(gpus), bool(gpus), processes
+
+    def take(self, job: Job | None) -> list[str] | None:
+        kind = job.kind if job and self._any else None
+        wanted = self._processes if kind in SHARED_KINDS else int(kind in ONE_GPU)
+        if wanted > len(self._free):
+            return None
+        taken, self._free = self._free[:wanted], self._free[wanted:]
+        return taken
+
+    def give_back(self, gpus: list[str]) -> None:
+        self._free += gpus

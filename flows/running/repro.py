@@ -1,0 +1,107 @@
+"""Run one stage through DVC, on this machine, as a child process that ends when the flow does."""
+
+import os
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from flows.environment import END_WITH_STDIN, prepare_environment
+from flows.running import fork_server
+from tasks.engine.scratch import STATE
+
+
+class StageFailed(Exception):
+    """Its message is the cause, and where the log is."""
+
+
+class BadInput(StageFailed):
+    """Another try would fail in the same way."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """What a stage needs to know of its run, wherever it is placed."""
+
+    workspace: Path
+    alive: Path
+    """A file that the flow keeps locked for as long as it wants stages to run."""
+    warm_address: str | None = None
+
+    def is_over(self) -> bool:
+        with suppress(Timeout), FileLock(self.alive).acquire(blocking=False):
+            return True
+        return False
+
+
+@contextmanager
+def _lifeline(run: Run) -> Iterator[int]:
+    """A pipe that closes when the run is over, or when this process dies."""
+    (read_end, write_end), done = os.pipe(), threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.25) and not run.is_over():
+            pass
+        os.close(write_end)
+
+    threading.Thread(target=watch, daemon=True).start()
+    try:
+        yield read_end
+    finally:
+        done.set()
+        os.close(read_end)
+
+
+def _failure(last_lines: Sequence[str], log: Path) -> StageFailed:
+    """From our own one-line error; or else what the stage said last; or else what DVC said."""
+    errors, faults = ([line[7:] for line in last_lines if line.startswith(word)] for word in ("error: ", "fault: "))
+    crashes = [
+        line for line in last_lines if line[:1].isalpha() and line.split(":")[0].endswith(("Error", "Exception"))
+    ]
+    cause = (errors or faults or crashes or last_lines or ["no output"])[-1]
+    return (BadInput if errors else StageFailed)(f"{cause} (log: {log})")
+
+
+def repro(name: str, run: Run, gpus: Sequence[str], heard: Callable[[str], None], force: bool = False) -> None:
+    """`heard` gets each line of output."""
+    if run.is_over():
+        raise BadInput("the run has ended")
+    prepare_environment()  # A Dask worker was not started by our command.
+    log, last_lines = run.workspace / STATE / "logs" / f"{name}.log", deque[str](maxlen=40)
+    log.parent.mkdir(parents=True, exist_ok=True)
+    command = ["dvc", "--wait-for-lock", "repro", "--single-item", *["--force"] * force, name]
+    environment = {**os.environ, END_WITH_STDIN: "1", "DVC_ROOT": str(run.workspace)}
+    environment["SHELL"] = "/bin/sh"  # Cron's user may have no login shell.
+    if gpus:
+        environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
+    if run.warm_address:
+        command, environment[fork_server.ADDRESS] = (
+            [sys.executable, "-P", "-m", fork_server.__name__, *command],
+            run.warm_address,
+        )
+    with (
+        log.open("a", encoding="utf-8", buffering=1) as file,
+        _lifeline(run) as pipe,
+        subprocess.Popen(
+            command,
+            cwd=run.workspace,
+            env=environment,
+            stdin=pipe,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+        ) as process,
+    ):
+        for line in filter(str.strip, process.stdout or ()):
+            with suppress(OSError):  # A full disk: the stage itself will say so.
+                file.write(line)
+            last_lines.append(line.rstrip())
+            heard(line.rstrip())
+    if process.returncode:
+        raise BadInput("the run has ended") if run.is_over() else _failure(list(last_lines), log)

@@ -1,0 +1,94 @@
+"""`geodiffusion run`: check the settings, plan, and hand what is stale to the flow."""
+
+import secrets
+import sys
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+
+from filelock import FileLock
+
+from detection.base.errors import InputError
+from detection.base.files import read_json, write_text
+from flows.disk import check_room
+from flows.messages import closing_words, say
+from flows.running.checks import check_splits, check_stale
+from flows.running.fork_server import warm_start
+from flows.running.gpus import Pool, usable_gpus
+from flows.running.prefect_adapter import prefect_server
+from flows.running.repro import Run
+from flows.running.staleness import Planned, make_plan
+from flows.workspace.dvc_adapter import mend_dvc_files, tidy
+from flows.workspace.home import only_run
+from flows.workspace.params_file import edited, parse_setting
+from tasks.engine.scratch import STATE, clear_abandoned, clear_scratch
+from tasks.engine.sources import data_path, local_weights
+from tasks.graph import Job
+from tasks.params import Params, load_params
+
+
+def _checked_params(workspace: Path, settings: Sequence[str]) -> Params:
+    """`--set` reaches the file only if the result is valid."""
+    path = workspace / "params.yaml"
+    text, params = edited(path, list(map(parse_setting, settings))) if settings else (None, load_params(workspace))
+    data_path(params, workspace)
+    local_weights(params, workspace)
+    if text is not None:
+        write_text(path, text)
+    return params
+
+
+def _plan(workspace: Path, target: str) -> list[Planned]:
+    try:
+        return make_plan(workspace, target)
+    except InputError:
+        if not mend_dvc_files(workspace):
+            raise
+        return make_plan(workspace, target)
+
+
+def _run_stale(workspace: Path, params: Params, stale: Sequence[Planned]) -> list[str]:
+    """Returns a line for each failure."""
+    runtime, gpus = params.runtime, usable_gpus(params.runtime)
+    alive = FileLock(workspace / STATE / "alive" / secrets.token_hex(8), thread_local=False)
+    forks = sys.platform == "linux" and not gpus and not runtime.dask
+    with (
+        warm_start(runtime.thread_environment) if forks else nullcontext() as address,
+        prefect_server(workspace),
+        alive,
+    ):
+        from flows.running.flow import RunFailed, run_flow  # Importing Prefect takes seconds.
+
+        about, pool = Run(workspace, Path(alive.lock_file), address), Pool(gpus, runtime.processes)
+        try:
+            run_flow(stale, about, params, pool, alive.release)
+        except RunFailed as failed:
+            check_room(workspace)
+            return str(failed).splitlines()
+    return []
+
+
+def run(workspace: Path, target: str, settings: Sequence[str]) -> list[str]:
+    """Returns a line for each stage that failed."""
+    check_room(workspace)
+    with only_run(workspace):
+        params = _checked_params(workspace, settings)
+        tidy(workspace, params)
+        plan = _plan(workspace, target)
+        stale = [stage for stage in plan if stage.stale]
+        for stage in plan:
+            if stage.job and not stage.stale:
+                clear_scratch(workspace, stage.job)  # Left by plain DVC, or by settings since given up.
+                if stage.name == "ingest":
+                    check_splits(params)
+        if not stale:
+            say(f"Nothing to do: all {len(plan)} stages are cached.")
+        else:
+            check_stale(params, stale, workspace)
+            say(f"{len(stale)} stages to run, {len(plan) - len(stale)} cached, {params.runtime.jobs} at a time.")
+            if failures := _run_stale(workspace, params, stale):
+                return failures
+        if target == "report":
+            clear_abandoned(workspace)
+            say(closing_words(read_json(Job("report").output / "summary.json")))
+    return []

@@ -1,0 +1,1 @@
+"""A workspace: a git and DVC repository that holds one experiment."""

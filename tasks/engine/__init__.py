@@ -1,0 +1,1 @@
+"""How a stage runs: its context, scratch folder, stamps, signals and progress."""

@@ -1,0 +1,53 @@
+"""How generated images compare with real ones, apart from their boxes: distances, and signs of copying."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from detection.data.images import decode
+from detection.data.likeness import DUPLICATE_ABOVE, SMALLEST_DECODE, nearest, signature
+from detection.data.shards import Shards
+from geodiffusion import quality
+from tasks.engine.context import Work
+from tasks.training.devices import device_for
+
+
+def distances(work: Work, real: Shards, generated: Shards) -> list[dict[str, Any]]:
+    """Each with all that another figure must share to be compared with it."""
+    settings, runtime, rows = work.params.fidelity, work.params.runtime, []
+
+    def batches(images: Shards) -> Iterator[np.ndarray]:
+        for start in range(0, len(images), runtime.device_batch):
+            indices = range(len(images))[start : start + runtime.device_batch]
+            yield np.stack(
+                [decode(images.image(index), (quality.SIDE, quality.SIDE), draft=False) for index in indices]
+            )
+
+    networks = {
+        settings.inception: lambda name: quality.inception(name if name == quality.STANDARD else work.located(name)),
+        settings.dinov2: lambda name: quality.dinov2(work.located(name), settings.dinov2_side),
+    }
+    for name, load in networks.items():
+        if name:
+            features = load(name)
+            value = quality.frechet_distance(*(features.of(batches(s), device_for(runtime)) for s in (real, generated)))
+            weights = features.weights if name == quality.STANDARD else name
+            method = {"resized_to": quality.SIDE, "network_sees": features.side, "image_format": "png"}
+            rows.append({"metric": features.metric, "value": value, "weights": weights, "images": len(real), **method})
+    return rows
+
+
+def _signatures(images: Shards, mirrors: Iterable[int] = (1,)) -> np.ndarray:
+    pixels = (decode(images.image(index), SMALLEST_DECODE) for index in range(len(images)))
+    return np.stack([signature(Image.fromarray(each[:, ::way])) for each in pixels for way in mirrors])
+
+
+def copying(training: Shards, sets: dict[str, Shards]) -> dict[str, dict[str, float]]:
+    """For each set: its median likeness to the nearest training image or its mirror, and its share of copies."""
+    known, found = _signatures(training, mirrors=(1, -1)), {}
+    for name, images in sets.items():
+        _, likeness = nearest(_signatures(images), known)
+        found[name] = {"likeness": float(np.median(likeness)), "copies": float((likeness > DUPLICATE_ABOVE).mean())}
+    return found

@@ -1,0 +1,88 @@
+"""Generate layouts into shards, carrying on after the last whole one."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from detection.data.images import decode, encode_png
+from detection.data.shards import Header, Shards, shard_path, write_shard
+from geodiffusion.compiling import uncompiled
+from geodiffusion.defaults import sampler_for
+from geodiffusion.inpainting import Background, background
+from geodiffusion.layouts import Request
+from geodiffusion.model import Generator
+from geodiffusion.sampler import generate
+from geodiffusion.settings import Sampler
+from tasks.engine.context import Summary, Work
+from tasks.engine.progress import Progress
+from tasks.engine.runtime import Runtime
+from tasks.training.devices import Room, compiles, device_for, dtype_for
+from tasks.training.distributed import finish_together, rank_and_size
+
+
+class Sampling:
+    """A generator on its device. The batch halves when memory runs out, which changes no image's noise."""
+
+    def __init__(self, generator: Generator, sampler: Sampler | None, runtime: Runtime, real: Shards) -> None:
+        self.generator = generator.for_sampling(device_for(runtime), dtype_for(runtime), compiles(runtime))
+        self.sampler, self._room, self._real = sampler_for(generator, sampler), Room(runtime), real
+        self._rows = {record.id: row for row, record in enumerate(real.records)}
+
+    def _background(self, request: Request) -> Background | None:
+        if not request.redraw:
+            return None
+        image = self._real.image(self._rows[str(request.layout.source_layout)])
+        return background(decode(image, self.generator.settings.size), request.redraw, request.untouched)
+
+    def _first(self, requests: Sequence[Request], count: int) -> list[np.ndarray]:
+        batch = requests[:count]
+        with uncompiled(when=count < self._room.images):
+            backgrounds = list(map(self._background, batch))
+            return generate(self.generator, [each.layout for each in batch], self.sampler, backgrounds)
+
+    def images(self, requests: Sequence[Request]) -> Iterator[np.ndarray]:
+        while requests:
+            yield from (made := self._room.fit(partial(self._first, requests), len(requests)))
+            requests = requests[len(made) :]
+
+
+def sample_into_shards(
+    work: Work, sampling: Sampling, requests: Sequence[Request], real: Header, folder: Path, split: str, per_shard: int
+) -> Summary:
+    """Each image is stored with the very record that the generator was given. Processes take shards in turn."""
+    digest, (rank, size) = work.summary_of("generator")["digest"], rank_and_size()
+    shards = [requests[at : at + per_shard] for at in range(0, max(len(requests), 1), per_shard)]
+    todo = [index for index in range(len(shards))[rank::size] if not shard_path(folder, split, index).exists()]
+    done = max(len(requests) - size * sum(len(shards[index]) for index in todo), 0)
+    progress = Progress("images", len(requests), done)
+
+    def write(index: int, images: list[Future[bytes]]) -> None:
+        labels = (replace(request.labels, generator=digest) for request in shards[index])
+        rows = zip(labels, (image.result() for image in images), strict=True)
+        write_shard(shard_path(folder, split, index), Header(real.categories, "synthetic"), rows)
+
+    with ThreadPoolExecutor(1) as writer:  # It encodes and writes while the next batch is sampled.
+        writing: Future[None] | None = None
+        for index in todo:
+            images = []
+            for pixels in sampling.images(shards[index]):
+                images.append(writer.submit(encode_png, Image.fromarray(pixels)))
+                progress(done := min(done + size, len(requests)))
+            if writing:
+                writing.result()
+            writing = writer.submit(write, index, images)
+        if writing:
+            writing.result()
+    finish_together()
+    return {
+        "images": len(requests),
+        "boxes": sum(len(request.labels.boxes) for request in requests),
+        "generator": digest,
+        "sampler": sampling.sampler.model_dump(include={"name", "steps", "guidance", "guided"}),
+        "image_format": "png",
+    }

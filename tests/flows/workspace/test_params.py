@@ -1,0 +1,143 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from detection.base.documents import load_yaml
+from flows.cli import PRESETS as PRESET_NAMES
+from flows.cli import main
+from flows.workspace.home import PRESETS
+from flows.workspace.params_file import edited, parse_setting
+from tasks.params import load_params, parse_params
+from tasks.verdict.fairness import differences
+
+CHECKOUT = Path(__file__).parents[3]
+
+
+@pytest.fixture
+def workspace(tmp_path, monkeypatch):
+    (tmp_path / ".dvc").mkdir()
+    (tmp_path / "dvc.yaml").touch()
+    (tmp_path / "params.yaml").write_text((PRESETS / "smoke.yaml").read_text())
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DVC_ROOT", "")  # So that it is restored.
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    "setting, message",
+    [
+        ("budgets=[0,50]", "budgets: should be greater than or equal to 1, not 0"),
+        ("budgets=[0.1]", "budgets: should be a valid integer, not 0.1"),
+        ("budgets=[50,50]", "budgets: list at least one, and each only once"),
+        ("seeds=3", "seeds must be a list in square brackets, not 3"),
+        ("arms=[real,sub]", "'paste' or 'repeat', not 'sub'"),
+        ("finetune.stepz=5", "unknown key finetune.stepz (did you mean steps?)"),
+        ("rule.x=5", "unknown key rule.x"),
+        ("finetune.epochs=5", "finetune: give one of steps and epochs"),
+        ("data.path=/no/such/folder", "data.path: /no/such/folder does not exist"),
+        ("data.path=..", "holds the workspace"),
+        ("generator.base=./missing", "generator.base: './missing' is neither"),
+        ("generator.size=[66,48]", "size must be a multiple of 4"),
+        ("finetune.tune=lora", "lora needs a generator.base"),
+        ("generator.released=a/b", "list the arm full in place of subset"),
+        ("layouts.restage.night=0.5", "needs generator.weather"),
+        ("verdict.budget=0", "verdict.budget"),
+        ("faster_rcnn.start=gone", "faster_rcnn.start: 'gone' does not exist"),
+        ("layouts.placing.favour={cat: 100}", "layouts.placing: favour has no effect while added is 0"),
+        ("layouts.redraw=0.9", "redraw has no effect while real_backgrounds is 0"),
+        ("sampler={guidance: 1, guided: 0.5}", "guided has no effect"),
+        ("finetune.lora_rank=4", "lora_rank has no effect"),
+        ("audit.action=drop", "audit: action has no effect"),
+        ("data.group=(", "not a regular expression"),
+        ("budgets", "write KEY=VALUE"),
+        ("budgets=[1", "not valid YAML"),
+    ],
+)
+def test_a_bad_setting_gets_one_line_and_changes_nothing(workspace, capsys, setting, message):
+    assert main(["run", "--set", "draws=[1]", "--set", setting]) == 2
+    [line] = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert (workspace / "params.yaml").read_text() == (PRESETS / "smoke.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    "old, new, message",
+    [("rule:", "rules:", "unknown key rules"), ("draws:", "seeds:", "duplicate key"), ("  flip", "\tflip", ", line ")],
+)
+def test_a_bad_file_gets_one_line(workspace, capsys, old, new, message):
+    (workspace / "params.yaml").write_text((workspace / "params.yaml").read_text().replace(old, new))
+    assert main(["run"]) == 2
+    [line] = capsys.readouterr().err.splitlines()
+    assert "params.yaml" in line and message in line
+
+
+def test_set_changes_only_its_own_lines():
+    text, params = edited(PRESETS / "cpu.yaml", list(map(parse_setting, ["finetune.lr=1e-4", "sampler={steps: 9}"])))
+    assert (params.finetune.lr, params.sampler.steps, params.sampler.name) == (0.0001, 9, "ddim")
+    assert len(set(text.splitlines()) - set((PRESETS / "cpu.yaml").read_text().splitlines())) == 2
+
+
+def as_dvc_leaves_it(path):
+    """`dvc exp run -S` writes the whole file again, and leaves comments in odd places."""
+    from dvc.utils.hydra import apply_overrides
+
+    apply_overrides(path, ["sampler.steps=8"])
+
+
+def in_block_style(path):
+    with path.open("r+") as file:
+        data = yaml.safe_load(file.read().replace("e-", "e-0"))
+        file.seek(0), file.truncate(), yaml.safe_dump(data, file, default_flow_style=False)
+
+
+def with_an_alias(path):
+    text = path.read_text().replace("faster_rcnn:\n", "faster_rcnn: &shared\n")
+    path.write_text(text[: text.index("judge:")] + "judge: *shared\n" + text[text.index("evaluate:") :])
+
+
+def as_json(path):
+    path.write_text(json.dumps(load_yaml(path), indent=1))
+
+
+def with_windows_line_ends(path):
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+
+
+@pytest.mark.parametrize("rewrite", [as_dvc_leaves_it, in_block_style, with_an_alias, as_json, with_windows_line_ends])
+def test_set_works_on_any_valid_yaml(rewrite, workspace):
+    rewrite(path := workspace / "params.yaml")
+    before = load_params(workspace)
+    settings = ["seeds=[0,1,2]", "faster_rcnn.train.steps=5", "paste.placing.favour={'a: b': 2}", "data.path=x #y"]
+    text, params = edited(path, list(map(parse_setting, settings)))
+    changed = {key for key, _, _ in differences(before.model_dump(), params.model_dump())}
+    assert changed == {"seeds", "faster_rcnn.train.steps", "data.path"} and params.paste.placing.favour == {"a: b": 2}
+    assert text.count("#") >= path.read_text().count("#") or rewrite is with_an_alias
+
+
+@pytest.mark.parametrize("name", PRESET_NAMES)
+def test_presets_state_every_setting(name):
+    raw = load_yaml(PRESETS / f"{name}.yaml")
+    full = parse_params(raw).model_dump(mode="json")
+    assert raw == full
+
+
+@pytest.mark.parametrize("name, preset", [("params.yaml", "cpu.yaml"), ("dvc.yaml", "pipeline.yaml")])
+def test_the_checkout_is_a_workspace_of_the_cpu_preset(name, preset):
+    tracked = subprocess.run(["git", "show", f":{name}"], cwd=CHECKOUT, capture_output=True, check=True).stdout
+    assert tracked == (PRESETS / preset).read_bytes()
+
+
+def test_init_leaves_other_folders_alone(workspace, capsys):
+    assert main(["init", "."]) == main(["init", "new", "--data", "missing"]) == main(["ingest", ".", "."]) == 2
+    assert len(capsys.readouterr().err.splitlines()) == 3 and not (workspace / "new").exists()
+
+
+def test_the_libraries_import_without_the_orchestrators():
+    modules = "geodiffusion.checkpoint, detection.checkpoint, detection.data.formats.detect"
+    heavy = {"prefect", "dvc", "nuimages", "nuscenes", "mmdet"}
+    check = f"import sys, {modules}; sys.exit(bool({heavy} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0

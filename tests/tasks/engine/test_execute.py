@@ -1,0 +1,230 @@
+"""Stages run in this process, with no DVC, so that they can be stopped at chosen moments."""
+
+import csv
+import os
+import resource
+import shutil
+import subprocess
+from collections import Counter
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from samples import square, write_coco
+
+from detection.base.errors import InputError
+from detection.base.files import read_json
+from detection.data.images import decode
+from detection.data.shards import Shards
+from flows.workspace.home import PRESETS
+from flows.workspace.params_file import edited
+from tasks.engine.execute import execute
+from tasks.engine.scratch import clear_abandoned, clear_scratch, scratch_folder
+from tasks.engine.stamps import write_stamps
+from tasks.graph import Job
+from tasks.inspection.artifact import Artifact
+from tasks.inspection.dataset_card import hand_over
+from tasks.params import load_params
+from tasks.training import sampling
+
+SPLIT = Job("split", budget=50, draw=0)
+FINETUNE, SAMPLE = (Job(kind, None, "subset", 50, 0) for kind in ("finetune", "sample"))
+SUBSET = [Job("ingest"), Job("encode"), SPLIT, FINETUNE, SAMPLE]
+TRAIN = [Job("train", name, arm, 50, 0, 0) for name in ("faster_rcnn", "diffusiondet") for arm in ("real", "subset")]
+RIVALS = [Job(arm, None, arm, 50, 0) for arm in ("paste", "repeat")]
+FULL = [Job("finetune", None, "full", None, 0), Job("sample", None, "full", 50, 0)]
+
+
+def change(**changes):
+    text, _ = edited(Path("params.yaml"), [(key.replace("__", "."), value) for key, value in changes.items()])
+    Path("params.yaml").write_text(text)
+
+
+def run(*jobs):
+    write_stamps(load_params(Path()), Path.cwd())
+    for job in jobs:
+        execute(job, Path.cwd())
+        clear_scratch(Path.cwd(), job)
+    return [read_json(job.output / "summary.json")["digest"] for job in jobs]
+
+
+@pytest.fixture
+def data(tmp_path, monkeypatch):
+    for split, count in (("train", 16), ("val", 4)):
+        write_coco(tmp_path / "data", split, [square(f"{split}{i}", [count, i]) for i in range(count)])
+    (tmp_path / "workspace").mkdir()
+    monkeypatch.chdir(tmp_path / "workspace")
+    shutil.copy(PRESETS / "smoke.yaml", "params.yaml")
+    change(data__path="../data", layouts__per_shard=2)
+    return tmp_path / "data"
+
+
+def test_nothing_outside_the_budget_reaches_the_subset_arm(data):
+    """Replace the pixels and boxes of every other image. What the arm makes must not change by a bit."""
+    run(*SUBSET[:3])
+    change(audit__by=["faster_rcnn"], layouts={"real_backgrounds": 0.5, "rearrange": 0.5, "placing": {"added": 1}})
+    inside = [FINETUNE, SAMPLE, TRAIN[0], Job("audit", "faster_rcnn", "subset", 50, 0, 0), *TRAIN[1:], *RIVALS]
+    before, full, judge = run(*inside), run(*FULL), run(Job("judge"))
+    budget = read_json(SPLIT.output / "ids.json")
+    assert {record.source_layout for record in Shards(SAMPLE.output, "train").records} <= set(budget)
+
+    write_coco(data, "val", [square(f"val{i}", [99, i]) for i in range(4)])
+    run(*SUBSET[:3])
+    assert run(*FULL, Job("judge")) == full + judge  # Validation reaches no training at all.
+
+    write_coco(
+        data, "train", [square(f"train{i}", [16 if f"train/train{i}.png" in budget else 98, i]) for i in range(16)]
+    )
+    run(*SUBSET[:3])
+    assert run(*inside) == before
+    assert run(FULL[0]) != full[:1]  # The same check does see a generator that looks further.
+    assert before[2] != before[4]  # And the synthetic images do reach the detector.
+
+
+def test_sampling_resumes_after_its_last_whole_shard_unless_settings_changed(data, monkeypatch):
+    *_, unbroken = run(*SUBSET)
+    generate, calls, stop_at = sampling.generate, [], [3]
+
+    def counted(*args):
+        calls.append(1)
+        if len(calls) in stop_at:
+            raise KeyboardInterrupt
+        return generate(*args)
+
+    monkeypatch.setattr(sampling, "generate", counted)
+    with pytest.raises(KeyboardInterrupt):
+        run(SAMPLE)
+    assert run(SAMPLE) == [unbroken] and len(calls) == 5
+
+    calls.clear()
+    with pytest.raises(KeyboardInterrupt):
+        run(SAMPLE)
+    change(sampler__steps=3)
+    assert run(SAMPLE) != [unbroken] and len(calls) == 3 + 4
+
+
+def test_settings_edited_during_a_stage_publish_nothing(data, monkeypatch):
+    run(*SUBSET[:-1])
+    generate = sampling.generate
+    monkeypatch.setattr(sampling, "generate", lambda *args: change(sampler__steps=5) or generate(*args))
+    with pytest.raises(InputError, match="params.yaml changed"):
+        run(SAMPLE)
+    assert not SAMPLE.output.exists()
+
+
+def test_a_result_that_dvc_never_recorded_is_not_computed_again(data, monkeypatch):
+    run(*SUBSET[:-1])
+    execute(SAMPLE, Path.cwd())
+    shutil.rmtree(SAMPLE.output)  # As DVC does before it runs a stage.
+    monkeypatch.delattr(sampling, "generate")
+    execute(SAMPLE, Path.cwd())
+    assert len(Shards(SAMPLE.output, "train")) == 8
+
+
+def test_at_100_percent_subset_and_full_share_their_work(data):
+    twin = replace(FINETUNE, budget=100)
+    *_, first, second = run(*SUBSET[:2], replace(SPLIT, budget=100), twin, FULL[0])
+    assert first == second and read_json(FULL[0].record)["same_as"] == twin.slug
+    change(finetune__steps=3)
+    assert run(FULL[0]) != [first] and "same_as" not in read_json(FULL[0].record)
+
+
+def test_sampling_backs_off_when_memory_runs_out_and_makes_the_same_images(data, monkeypatch):
+    def images():
+        shards = Shards(SAMPLE.output, "train")
+        return shards.records, np.array([decode(shards.image(at), (64, 48)) for at in range(len(shards))], int)
+
+    change(layouts__per_shard=8)
+    run(*SUBSET)
+    (records, pixels), generate = images(), sampling.generate
+
+    def cramped(generator, layouts, *more):
+        if len(layouts) > 3:
+            raise torch.OutOfMemoryError
+        return generate(generator, layouts, *more)
+
+    monkeypatch.setattr(sampling, "generate", cramped)
+    run(SAMPLE)
+    assert images()[0] == records and np.abs(images()[1] - pixels).max() <= 1
+
+
+def test_two_processes_train_and_sample_as_one_does(data):
+    def made(processes):
+        change(runtime__processes=processes)
+        for job in (SAMPLE, TRAIN[2]):
+            words = [f"--{name}={value}" for name, value in asdict(job).items() if name != "kind" and value is not None]
+            subprocess.run(["geodiffusion", "stage", job.kind, *words], check=True, timeout=300)
+            clear_scratch(Path.cwd(), job)
+            assert read_json(job.record)["processes"] == processes
+        return read_json(SAMPLE.record)["digest"], load_file(TRAIN[2].output / "model.safetensors")
+
+    change(runtime__device_batch=1, runtime__threads=1, diffusiondet__train={"optimizer": "sgd", "steps": 4})
+    run(*SUBSET[:-1])
+    (shards, weights), (shards_by_two, weights_by_two) = made(1), made(2)
+    assert shards == shards_by_two
+    torch.testing.assert_close(weights, weights_by_two, atol=1e-5, rtol=0)
+
+
+def test_a_full_disk_loses_nothing(data):
+    *_, unbroken = run(*SUBSET[:3], TRAIN[0])
+    change(runtime__checkpoint_seconds=0)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**20, limits[1]))
+    try:
+        with pytest.raises((OSError, SafetensorError), match="too large"):
+            run(TRAIN[0])
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert run(TRAIN[0]) == [unbroken]
+
+
+def test_only_scratch_that_has_lain_a_week_is_abandoned(tmp_path):
+    for name in ("old", "new"):
+        with scratch_folder(tmp_path, SAMPLE, name) as folder:
+            os.utime(folder, (1, 1) if name == "old" else None)
+    clear_abandoned(tmp_path)
+    assert [path.suffix for path in folder.parent.glob("*/")] == [".new"]
+
+
+def test_a_loss_that_explodes_and_stays_finite_fails_the_stage(data):
+    run(*SUBSET[:3])
+    change(faster_rcnn__train={"lr": 0.3, "steps": 30})
+    with pytest.raises(InputError, match="diverged: the loss rose from .* try a lower lr"):
+        run(TRAIN[0])
+    assert not TRAIN[0].output.exists()
+
+
+def test_a_stage_does_not_read_a_damaged_input(data):
+    run(*SUBSET[:3], TRAIN[0])
+    with (TRAIN[0].output / "model.safetensors").open("r+b") as file:
+        file.seek(-4000, os.SEEK_END)
+        file.write(bytes(4000))
+    with pytest.raises(InputError, match="faster_rcnn-50-0-0 is damaged"):
+        run(replace(TRAIN[0], kind="evaluate"))
+
+
+def test_an_export_is_the_mix_that_was_measured(data, tmp_path):
+    def exported(name, *jobs, share=None):
+        hand_over([Artifact.at(job.output) for job in jobs], tmp_path / name, "yolo", share)
+        rows = [row for row in csv.DictReader((tmp_path / name / "images.csv").open()) if row["split"] == "train"]
+        assert len(rows) == len(list((tmp_path / name / "labels/train").iterdir()))
+        return Counter(row["id"] for row in rows if row["synthetic"] == "False"), len(rows)
+
+    change(paste__per_image=6, mix__share=0.6)
+    run(*SUBSET[:3], RIVALS[0], replace(TRAIN[0], arm="paste"))
+    change(mix__share=0.9)  # What was measured counts, and not what the file now says.
+    real, total = exported("measured", SPLIT, RIVALS[0])
+    assert (list(real.values()), total) == ([4] * 8, 80)
+    assert exported("pooled", SPLIT, RIVALS[0], share="pooled")[1] == 56
+
+    write_coco(data, "val", [square(f"train{i}", [16, i]) for i in range(12)])
+    (data / "instances_val.json").write_text(
+        (data / "instances_val.json").read_text().replace('"train', '"train/train')
+    )
+    run(*SUBSET[:3])
+    with pytest.raises(InputError, match="that are now held out"):
+        exported("leaky", SPLIT, RIVALS[0])
