@@ -16,7 +16,7 @@ from benchmarks.stages import run, workspace
 from detection.data.images import decode
 from detection.data.shards import Shards
 from geodiffusion.checkpoint import load_generator, new_generator, save_generator
-from geodiffusion.finetuning import Lessons, parameter_groups
+from geodiffusion.finetuning import TrainingExamples, parameter_groups
 from geodiffusion.latents import Latents, encode_mirrors, write_latents
 from geodiffusion.probes import fidelity_layout
 from geodiffusion.sampler import generate
@@ -39,12 +39,12 @@ def _tune(params: Params, real: Shards) -> None:
     show("encode an image and its mirror", seconds=seconds, peak_gb=peak_gb())
     write_latents(Path("latents/one.safetensors"), [real.records[0].id], moments)
     recipe, groups = params.finetune, parameter_groups(generator, params.finetune)
-    lessons = Lessons(real.records[:1], Latents(Path("latents")), generator.prompter, recipe, 0)
+    examples = TrainingExamples(real.records[:1], Latents(Path("latents")), generator.prompter, recipe, 0)
     generator.for_training("cpu", checkpointing=True)
     seconds, losses = timed(
         lambda: train(
             generator,
-            lessons,
+            examples,
             recipe,
             steps=2,
             seed=0,

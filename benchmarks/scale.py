@@ -11,7 +11,7 @@ from PIL import Image
 from benchmarks.measure import measured, show
 from benchmarks.stages import change, run, workspace
 from detection.base.files import write_json
-from detection.data.streets.tables import draw_dataset, token_of
+from detection.data.streets.tables import render_nuimages, token_of
 from tasks.graph import Job
 
 KEY_FRAMES, BOXES, SWEEPS = 67_000, 550_000, 12
@@ -19,7 +19,7 @@ KEY_FRAMES, BOXES, SWEEPS = 67_000, 550_000, 12
 
 def _write_tables(root: Path, frames: int) -> None:
     """Drawn tables, grown by copying their first rows. The images are small, so that the tables are what is timed."""
-    draw_dataset(root, 8)
+    render_nuimages(root, 8)
     tables = {
         name: json.loads((root / f"v1.0-train/{name}.json").read_text())[0]
         for name in ("sample", "sample_data", "object_ann")

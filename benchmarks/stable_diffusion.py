@@ -24,7 +24,7 @@ from detection.data.record import Box, Record
 from geodiffusion.codec import Codec
 from geodiffusion.compiling import uncompiled
 from geodiffusion.location import Grid
-from geodiffusion.model import Generator, Lesson
+from geodiffusion.model import Generator, TrainingExample
 from geodiffusion.sampler import generate
 from geodiffusion.small import small_tokenizer
 from tasks.planning.timing import timed
@@ -101,7 +101,9 @@ class Bench:
         pixels = torch.randint(256, (args.batch, *args.size[::-1], 3), dtype=torch.uint8, device=self.device)
         stored = generator.codec.encode(pixels)[0].float().cpu().numpy()
         tuned = [parameter for parameter in generator.parameters() if parameter.requires_grad]
-        lessons = [Lesson(*pair, np.ones_like(stored[0, 0])) for pair in zip(self.layouts, stored, strict=True)]
+        examples = [
+            TrainingExample(*pair, np.ones_like(stored[0, 0])) for pair in zip(self.layouts, stored, strict=True)
+        ]
 
         def prepare(side: str) -> None:
             if side != "stock":
@@ -112,7 +114,7 @@ class Bench:
         def step(side: str) -> None:
             latents = generator.codec.encode(pixels)[0].float() if side == "stock" else None
             with torch.autocast(self.device, self.dtype, enabled=args.precision != "fp32"):
-                loss = generator(lessons) if latents is None else stock_loss(generator, self.layouts, latents)
+                loss = generator(examples) if latents is None else stock_loss(generator, self.layouts, latents)
             loss.backward()
             torch.nn.utils.clip_grad_norm_(tuned, 1.0)
             optimizer[0].step()

@@ -44,7 +44,7 @@ class Canvas(nn.Module):
         self.out = nn.Conv2d(WIDTH, channels, 3, padding=1, bias=False)
         nn.init.zeros_(self.out.weight)
 
-    def _draw(self, layout: Record, rows: int, columns: int) -> Tensor:
+    def _rasterize(self, layout: Record, rows: int, columns: int) -> Tensor:
         weight = self.embedding.weight
         named = [CONDITIONS.index(word) for word in (layout.view, layout.weather, layout.time) if word in CONDITIONS]
         ends = [_nearer_end(box.corners_3d) for box in layout.boxes if box.corners_3d]
@@ -62,4 +62,4 @@ class Canvas(nn.Module):
         return torch.einsum("nkc,nkyx->cyx", vectors.view(-1, 3, WIDTH), maps)
 
     def forward(self, layouts: Sequence[Record], rows: int, columns: int) -> Tensor:
-        return self.out(torch.stack([self._draw(layout, rows, columns) for layout in layouts]))
+        return self.out(torch.stack([self._rasterize(layout, rows, columns) for layout in layouts]))

@@ -12,7 +12,7 @@ from torch import nn
 from detection.base.errors import InputError
 
 BLOCKS = ("ResnetBlock2D", "Transformer2DModel")
-MOST_SHAPES = 256
+MAX_SHAPES = 256
 """torch stops compiling a function after 8 shapes. Stable Diffusion has about 20 for each batch size."""
 
 
@@ -25,7 +25,7 @@ def compile_blocks(*models: nn.Module) -> None:
         raise InputError(
             f"torch.compile does not work on this machine, so set runtime.compile to false: {why}"
         ) from None
-    torch._dynamo.config.recompile_limit = MOST_SHAPES
+    torch._dynamo.config.recompile_limit = MAX_SHAPES
     for block in nn.ModuleList(models).modules():
         if type(block).__name__ in BLOCKS:
             block.compile(dynamic=False)

@@ -27,7 +27,7 @@ from geodiffusion.settings import Sampler
 
 CHOICES = {"camera": VIEWS, "weather": WEATHERS, "timeofday": TIMES}
 KEYS = ("bbox", *CHOICES, "image", "redraw", "seed")
-MOST_BOXES = 1000
+MAX_BOXES = 1000
 
 
 class BadLayout(InputError):
@@ -79,8 +79,8 @@ def _request(generator: Generator, layout: Any, index: int, seed: int) -> tuple[
         raise ValueError("it must have a list under bbox")
     if unknown := layout.keys() - KEYS:
         raise ValueError(f"unknown key {min(unknown)}: the keys are {', '.join(KEYS)}")
-    if len(layout["bbox"]) > MOST_BOXES:
-        raise ValueError(f"it is over the limit of {MOST_BOXES} boxes")
+    if len(layout["bbox"]) > MAX_BOXES:
+        raise ValueError(f"it is over the limit of {MAX_BOXES} boxes")
     names, style = generator.class_names, generator.prompter.style
     labels = {name: label for words in (class_words(names), names) for label, name in enumerate(words)}
     boxes = [_box(row, labels) for row in layout["bbox"]]

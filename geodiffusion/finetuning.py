@@ -11,14 +11,14 @@ from detection.data.geometry import flipped
 from detection.data.order import batch_indices
 from detection.data.record import Record
 from geodiffusion.latents import Latents
-from geodiffusion.model import Generator, Lesson
+from geodiffusion.model import Generator, TrainingExample
 from geodiffusion.prompt import Prompter, emptied
 from geodiffusion.reweighting import loss_weights
 from geodiffusion.settings import Finetune
 
 
-class Lessons:
-    """`lessons(step)` is that step's batch. Only the latents of `records` are ever read."""
+class TrainingExamples:
+    """`examples(step)` is that step's batch. Only the latents of `records` are ever read."""
 
     def __init__(
         self, records: Sequence[Record], latents: Latents, prompter: Prompter, settings: Finetune, seed: int
@@ -26,17 +26,17 @@ class Lessons:
         self._records, self._latents, self._prompter = records, latents, prompter
         self._settings, self._seed = settings, seed
 
-    def __call__(self, step: int) -> list[Lesson]:
-        rng, lessons = rng_for("lessons", self._seed, step), []
+    def __call__(self, step: int) -> list[TrainingExample]:
+        rng, examples = rng_for("lessons", self._seed, step), []
         for index in batch_indices(len(self._records), self._settings.batch, self._seed, step):
             record, flip = self._records[index], rng.random() < self._settings.flip
-            latent = self._latents.draw(record.id, flip, rng)
+            latent = self._latents.sample(record.id, flip, rng)
             layout = self._prompter.fit(flipped(record) if flip else record, rng)
             if rng.random() < self._settings.empty_prompt:
                 layout = emptied(layout)
             weights = loss_weights(layout, latent.shape[1], latent.shape[2], self._settings.reweighting)
-            lessons.append(Lesson(layout, latent.numpy(), weights))
-        return lessons
+            examples.append(TrainingExample(layout, latent.numpy(), weights))
+        return examples
 
 
 def parameter_groups(generator: Generator, settings: Finetune) -> list[dict[str, Any]]:

@@ -10,7 +10,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from detection.base.files import by_rename
+from detection.base.files import atomic_write
 from geodiffusion.codec import Codec
 
 
@@ -22,7 +22,7 @@ def encode_mirrors(codec: Codec, pixels: np.ndarray, device: torch.device) -> Te
 
 
 def write_latents(path: Path, ids: Sequence[str], moments: Tensor) -> None:
-    with by_rename(path) as partial:
+    with atomic_write(path) as partial:
         save_file({"moments": moments.contiguous()}, partial, metadata={"ids": json.dumps(list(ids))})
 
 
@@ -33,7 +33,7 @@ class Latents:
             with safe_open(path, "pt") as file:
                 self._places |= {id: (path, row) for row, id in enumerate(json.loads(file.metadata()["ids"]))}
 
-    def draw(self, id: str, flip: bool, rng: np.random.Generator) -> Tensor:
+    def sample(self, id: str, flip: bool, rng: np.random.Generator) -> Tensor:
         """One sample [C, h, w] of an image's latent."""
         path, row = self._places[id]
         with safe_open(path, "pt") as file:

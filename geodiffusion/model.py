@@ -23,7 +23,7 @@ if TYPE_CHECKING:  # So that this runs on a GPU machine that has no pydantic.
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingExample:
     """One training image. It holds arrays: each tensor that a worker sent would keep a file open."""
 
     layout: Record
@@ -113,13 +113,13 @@ class Generator(nn.Module):
         with self.unet.conv_in.register_forward_hook(lambda _module, _input, features: features + canvas.to(features)):
             return self.unet(*given).sample
 
-    def forward(self, lessons: Sequence[Lesson]) -> Tensor:
+    def forward(self, examples: Sequence[TrainingExample]) -> Tensor:
         """The re-weighted denoising loss."""
-        parts = ([lesson.latent for lesson in lessons], [lesson.weights[None] for lesson in lessons])
+        parts = ([example.latent for example in examples], [example.weights[None] for example in examples])
         clean, weights = (torch.from_numpy(np.stack(part)).to(self.unet.device, non_blocking=True) for part in parts)
         noise = torch.randn_like(clean)
         times = torch.randint(self.schedule.config.num_train_timesteps, (len(clean),), device=clean.device)
-        condition = self.condition([lesson.layout for lesson in lessons])
+        condition = self.condition([example.layout for example in examples])
         prediction = self.predict(self.schedule.add_noise(clean, noise, times), times, condition)
         targets = {"epsilon": noise, "sample": clean, "v_prediction": self.schedule.get_velocity(clean, noise, times)}
         return (weights * (prediction.float() - targets[self.schedule.config.prediction_type]) ** 2).mean()

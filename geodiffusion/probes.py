@@ -21,10 +21,10 @@ def fidelity_layout(
     whole = bare_layout(source, source.id, size, seed_for("fidelity noise", source.id))
     layout = prompter.fit(large_enough(whole, min_area), rng_for("fidelity layout", source.id))
     asked, scored = [(box.label, box.xyxy) for box in layout.boxes], []
-    for box, twin in zip(source.targets, whole.boxes, strict=True):
-        scored.append(replace(box, ignore=(twin.label, twin.xyxy) not in asked))
+    for box, resized_box in zip(source.targets, whole.boxes, strict=True):
+        scored.append(replace(box, ignore=(resized_box.label, resized_box.xyxy) not in asked))
         if not scored[-1].ignore:
-            asked.remove((twin.label, twin.xyxy))
+            asked.remove((resized_box.label, resized_box.xyxy))
     return layout, source.with_boxes([*scored, *(box for box in source.boxes if not box.is_target)])
 
 

@@ -10,7 +10,7 @@ from geodiffusion.shapes import FOLD, NORM_GROUPS
 FAST = {"name": "dpm", "steps": 20, "guided": 1.0}
 
 
-class Scratch(Settings):
+class SmallModel(Settings):
     """The small model that is built when there is no base."""
 
     widths: tuple[Annotated[Count, Field(multiple_of=NORM_GROUPS * 2)], ...] = Field(default=(64, 96), min_length=2)
@@ -36,7 +36,7 @@ class GeneratorSettings(Settings):
     """Name the weather and the time of day, where the data has them."""
     boxes: Literal["2d", "3d"] = "2d"
     """Two corners for each box, or the eight projected ones where the data has them."""
-    scratch: Scratch = Scratch()
+    scratch: SmallModel = SmallModel()
 
     @model_validator(mode="after")
     def _size_fits_the_model(self) -> Self:

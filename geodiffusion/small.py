@@ -14,14 +14,14 @@ from geodiffusion.prompt import TEMPLATE_WORDS, class_words
 from geodiffusion.shapes import FOLD, NORM_GROUPS
 
 if TYPE_CHECKING:  # So that this runs on a GPU machine that has no pydantic.
-    from geodiffusion.settings import Scratch
+    from geodiffusion.settings import SmallModel
 
 START, END, UNKNOWN = "<start>", "<end>", "<unknown>"
 SNR_DIVISOR = 9
 """Neighbouring pixels repeat each other, so they take more noise than latents before the layout is hidden."""
 
 
-def small_tokenizer(settings: Scratch, class_names: Sequence[str]) -> Any:
+def small_tokenizer(settings: SmallModel, class_names: Sequence[str]) -> Any:
     """One token for each word that a prompt can hold."""
     words = [START, END, UNKNOWN, *" ".join([TEMPLATE_WORDS.lower(), *class_words(class_names)]).split()]
     tokenizer = Tokenizer(models.WordLevel({word: id for id, word in enumerate(dict.fromkeys(words))}, UNKNOWN))
@@ -32,7 +32,7 @@ def small_tokenizer(settings: Scratch, class_names: Sequence[str]) -> Any:
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, model_max_length=settings.prompt_tokens, **special)
 
 
-def small_text_encoder(settings: Scratch, tokenizer: Any) -> Any:
+def small_text_encoder(settings: SmallModel, tokenizer: Any) -> Any:
     shape: dict[str, Any] = {
         "vocab_size": len(tokenizer),
         "hidden_size": settings.text_width,
@@ -45,7 +45,7 @@ def small_text_encoder(settings: Scratch, tokenizer: Any) -> Any:
     return CLIPTextModel(CLIPTextConfig(**shape, **special))
 
 
-def small_unet(settings: Scratch) -> Any:
+def small_unet(settings: SmallModel) -> Any:
     """Attention, the costly part, is in the middle block alone, where the grid is smallest."""
     levels = len(settings.widths)
     return UNet2DConditionModel(

@@ -25,7 +25,7 @@ from detection.detectors.settings import BoxSampling, DiffusionDetSettings, Fast
 from geodiffusion.settings import Finetune, GeneratorSettings, Layouts, Sampler
 from tasks.engine.runtime import Runtime
 
-MOST_TRAININGS = 2000
+MAX_TRAININGS = 2000
 Arm = Literal["real", "subset", "full", "paste", "repeat"]
 DetectorName = Literal["faster_rcnn", "diffusiondet"]
 Percent = Annotated[int, Field(strict=True, ge=1, le=100)]
@@ -139,9 +139,9 @@ class Params(Settings):
         if self.audit.by and ("real" not in self.arms or self.audit.by[0] not in self.detectors):
             raise ValueError(f"audit.by needs the arm real, and {self.audit.by[0]} among the detectors")
         trainings = len(self.budgets) * len(self.arms) * len(self.detectors) * len(self.draws) * len(self.seeds)
-        if trainings > MOST_TRAININGS:
+        if trainings > MAX_TRAININGS:
             raise ValueError(
-                f"budgets, arms, detectors, draws and seeds make {trainings} trainings: over {MOST_TRAININGS}"
+                f"budgets, arms, detectors, draws and seeds make {trainings} trainings: over {MAX_TRAININGS}"
             )
         return self
 

@@ -8,7 +8,7 @@ from detection.checkpoint import new_detector
 from detection.data.images import decode
 from detection.data.shards import Shards
 from geodiffusion.checkpoint import new_generator
-from geodiffusion.finetuning import Lessons, parameter_groups
+from geodiffusion.finetuning import TrainingExamples, parameter_groups
 from geodiffusion.latents import Latents, encode_mirrors, write_latents
 from geodiffusion.probes import fidelity_layout
 from geodiffusion.tuning import tunable
@@ -23,16 +23,16 @@ def start(params):
     return new_generator(params.generator, NAMES)
 
 
-def lessons(generator, params, squares, folder):
+def examples(generator, params, squares, folder):
     real = Shards(squares, "train")
     pixels = np.stack([decode(real.image(index), SIZE) for index in range(len(real))])
     moments = encode_mirrors(generator.codec, pixels, torch.device("cpu"))
     write_latents(folder / "latents.safetensors", [record.id for record in real.records], moments)
-    return Lessons(real.records, Latents(folder), generator.prompter, params.finetune, 0)
+    return TrainingExamples(real.records, Latents(folder), generator.prompter, params.finetune, 0)
 
 
 def finetune(generator, params, squares, folder):
-    batches, recipe = lessons(generator, params, squares, folder), params.finetune
+    batches, recipe = examples(generator, params, squares, folder), params.finetune
     more = {"steps": recipe.steps, "seed": 0, "checkpoints": folder / "state", "runtime": params.runtime}
     with tunable(generator, recipe):
         generator.for_training(

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from learning import detector, finetune, layouts, lessons, obedience, start
+from learning import detector, examples, finetune, layouts, obedience, start
 from samples import smoke
 
 from detection.checkpoint import load_detector
@@ -68,7 +68,7 @@ def test_a_resumed_run_follows_an_unbroken_one(precision, optimizer, squares, tm
 
     def fit(name, stop=None):
         generator, asked = start(params), []
-        batches = lessons(generator, params, squares, tmp_path)
+        batches = examples(generator, params, squares, tmp_path)
 
         def stopping(step):
             if step == stop:

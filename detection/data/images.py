@@ -6,7 +6,7 @@ import math
 import numpy as np
 from PIL import Image
 
-Image.MAX_IMAGE_PIXELS = MOST_PIXELS = 120_000_000
+Image.MAX_IMAGE_PIXELS = MAX_PIXELS = 120_000_000
 SIXTEEN_BIT_MODES = ("I", "I;16", "I;16L", "I;16B")
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, JpegImagePlugin
 
 from detection.data.depth import Levels, Range, decode_deep, deep_size, levels_of, to_eight_bits
-from detection.data.images import MOST_PIXELS, encode_png
+from detection.data.images import MAX_PIXELS, encode_png
 
 FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
 THUMBNAIL_SIDE = 96
@@ -61,7 +61,7 @@ def _opening(path: Path) -> Iterator[None]:
     except Image.UnidentifiedImageError:
         raise BrokenImage(path, "not an image") from None
     except Image.DecompressionBombError:
-        raise BrokenImage(path, f"over the limit of {MOST_PIXELS:,} pixels") from None
+        raise BrokenImage(path, f"over the limit of {MAX_PIXELS:,} pixels") from None
     except (OSError, ValueError, SyntaxError, struct.error) as error:
         raise BrokenImage(path, getattr(error, "strerror", None) or error) from None
 
@@ -70,10 +70,10 @@ def _opened(data: bytes, pixel_range: Range | None) -> tuple[Image.Image, Levels
     """A deep image comes as 8-bit: by `pixel_range`, or else by its own."""
     if not (size := deep_size(data)):
         image = Image.open(io.BytesIO(data), formats=FORMATS)
-        if image.width * image.height > MOST_PIXELS:
+        if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
         return image, None
-    if size[0] * size[1] > MOST_PIXELS:
+    if size[0] * size[1] > MAX_PIXELS:
         raise Image.DecompressionBombError
     levels = levels_of(pixels := decode_deep(data))
     return to_eight_bits(pixels, pixel_range or (levels.low, levels.high)), levels

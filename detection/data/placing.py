@@ -12,7 +12,7 @@ from detection.data.record import Box, Record
 from detection.data.settings import Placing
 from detection.data.shards import Header
 
-MOST_OVERLAP = 0.25
+MAX_OVERLAP = 0.25
 TRIES = 12
 SIZE_JITTER, HEIGHT_JITTER = 0.15, 0.25
 
@@ -68,7 +68,7 @@ class Bank:
             left = rng.uniform(0, 1) * (width - across)
             top = y2 - down + rng.uniform(-HEIGHT_JITTER, HEIGHT_JITTER) * down
             box = mapped(donor.box, scale, scale, left - x1 * scale, top - y1 * scale)
-            if across <= width and 0 <= top <= height - down and all(overlap(box, b) <= MOST_OVERLAP for b in things):
+            if across <= width and 0 <= top <= height - down and all(overlap(box, b) <= MAX_OVERLAP for b in things):
                 return donor, Box(label, box.xyxy, corners_3d=box.corners_3d)
         return None
 

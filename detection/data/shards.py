@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from detection.base.errors import InputError
-from detection.base.files import by_rename
+from detection.base.files import atomic_write
 from detection.data.record import Box, Category, Record
 
 FORMAT_VERSION = 1
@@ -111,7 +111,7 @@ def write_shard(path: Path, header: Header, rows: Iterable[tuple[Record, bytes]]
     about = json.dumps({"format_version": FORMAT_VERSION, **{k: v for k, v in asdict(header).items() if v}})
     schema = SCHEMA.with_metadata({"geodiffusion": about, "huggingface": DECODE_THE_IMAGE})
     table = pa.Table.from_pylist([_row(*row) for row in rows], schema)
-    with by_rename(path) as partial:
+    with atomic_write(path) as partial:
         # Images are compressed already, and statistics would copy them into the footer.
         pq.write_table(
             table, partial, row_group_size=ROW_GROUP, compression="none", use_dictionary=False, write_statistics=False

@@ -26,7 +26,7 @@ LEAKS = {
 }
 
 
-class Drawn(BaseModel):
+class RecordedSplit(BaseModel):
     """A split that we made, and the settings that it was made with."""
 
     seed: int
@@ -36,8 +36,8 @@ class Drawn(BaseModel):
 
 
 class HeldOut(BaseModel):
-    val: Drawn | None = None
-    test: Drawn | None = None
+    val: RecordedSplit | None = None
+    test: RecordedSplit | None = None
 
     @classmethod
     def read(cls, path: Path) -> "HeldOut":
@@ -77,10 +77,10 @@ class Splitter:
     def _training(self) -> list[int]:
         return [at for at, split in enumerate(self.splits) if split == "train"]
 
-    def _restore(self, split: str, drawn: Drawn) -> list[int]:
+    def _restore(self, split: str, earlier: RecordedSplit) -> list[int]:
         present = {record.id for record in self.records}
-        renamed = {digest for id, digest in drawn.images.items() if id not in present}
-        held = [at for at in self._training() if self.records[at].id in drawn.images or self.digests[at] in renamed]
+        renamed = {digest for id, digest in earlier.images.items() if id not in present}
+        held = [at for at in self._training() if self.records[at].id in earlier.images or self.digests[at] in renamed]
         for at in held:
             self.splits[at] = split
         return held
@@ -92,7 +92,7 @@ class Splitter:
             if (owner := owners.get(self.groups.together[at])) is not None:
                 self.splits[at], self._late[at] = self.splits[owner], owner
 
-    def _draw(self, split: str, wanted: float) -> list[int]:
+    def _choose(self, split: str, wanted: float) -> list[int]:
         pool, together = self._training(), self.groups.together
         keys = [self.groups.names[together[at]] or f"image {self.records[together[at]].id}" for at in pool]
         if len(set(keys)) < 2:
@@ -119,18 +119,18 @@ class Splitter:
         lacking = [split for split, percent in percents.items() if percent and split not in self.splits]
         pool, held = len(self._training()), dict[str, list[int]]()
         for split in lacking:
-            drawn = getattr(recorded, split)
-            if drawn and (drawn.seed, drawn.percent) == (self.data.seed, percents[split]):
-                held[split] = self._restore(split, drawn)
-                gone = len(drawn.images) - len(held[split])
+            earlier = getattr(recorded, split)
+            if earlier and (earlier.seed, earlier.percent) == (self.data.seed, percents[split]):
+                held[split] = self._restore(split, earlier)
+                gone = len(earlier.images) - len(held[split])
                 self.notes[f"recorded {split} images that are gone, so earlier scores do not compare"] += max(gone, 0)
         self._join([at for some in held.values() for at in some])
         for split in lacking:
             if not held.get(split):
-                held[split] = self._draw(split, pool * percents[split] / 100)
+                held[split] = self._choose(split, pool * percents[split] / 100)
                 images = {self.records[at].id: self.digests[at] for at in held[split]}
                 recorded = recorded.model_copy(
-                    update={split: Drawn(seed=self.data.seed, percent=percents[split], images=images)}
+                    update={split: RecordedSplit(seed=self.data.seed, percent=percents[split], images=images)}
                 )
             name = {"val": "validation"}.get(split, split)
             self.notes[f"images held out as a seeded {name} split"] += len(held[split])

@@ -13,7 +13,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 from torchvision.ops import clip_boxes_to_image
 
-from detection.base.files import by_rename, write_json
+from detection.base.files import atomic_write, write_json
 from detection.base.seeds import seed_for
 from detection.data.mix import Example
 from detection.data.record import Record
@@ -21,12 +21,12 @@ from detection.detectors.settings import DetectorSettings
 from detection.evaluation.detections import Detections
 
 FORMAT_VERSION = 1
-MOST_PER_CLASS = 300
+MAX_PER_CLASS = 300
 """Neither COCO's protocol nor LVIS's reads more detections than this for one class in one image."""
 
 Target = tuple[Tensor, Tensor]
 """Boxes [n, 4] as xyxy in input pixels, and labels [n] from 0."""
-Found = tuple[Tensor, Tensor, Tensor]
+Prediction = tuple[Tensor, Tensor, Tensor]
 """Boxes [n, 4] as xyxy in input pixels, scores [n] in falling order, and labels [n] from 0."""
 
 
@@ -69,7 +69,7 @@ class Detector(nn.Module, ABC):
         """`images` is [B, 3, H, W] in [0, 1]."""
 
     @abstractmethod
-    def find(self, images: Tensor, seeds: Sequence[int]) -> list[Found]:
+    def predict(self, images: Tensor, seeds: Sequence[int]) -> list[Prediction]:
         """A detector that draws random numbers takes each image's from that image's seed."""
 
     def _stacked(self, pixels: Sequence[np.ndarray]) -> Tensor:
@@ -94,7 +94,7 @@ class Detector(nn.Module, ABC):
         """
         self.eval()
         results = []
-        found = self.find(
+        found = self.predict(
             self._stacked(pixels), [seed_for("detect", seed, zlib.crc32(each.tobytes())) for each in pixels]
         )
         for record, (boxes, scores, labels) in zip(records, found, strict=True):
@@ -102,12 +102,12 @@ class Detector(nn.Module, ABC):
             boxes = clip_boxes_to_image(boxes * scale, (record.height, record.width))
             solid = (boxes[:, 2:] > boxes[:, :2]).all(1)
             rank = (torch.tril(labels[:, None] == labels[None, :]) & solid).sum(1)
-            keep = solid & (rank <= MOST_PER_CLASS)
+            keep = solid & (rank <= MAX_PER_CLASS)
             results.append(Detections(record.id, *(part[keep].cpu().numpy() for part in (boxes, scores, labels))))
         return results
 
     def save(self, folder: Path) -> None:
-        with by_rename(folder / "model.safetensors") as partial:
+        with atomic_write(folder / "model.safetensors") as partial:
             save_file({key: value.detach().clone().contiguous() for key, value in self.state_dict().items()}, partial)
         about = {
             "format_version": FORMAT_VERSION,

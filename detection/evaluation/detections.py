@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from detection.base.errors import InputError
-from detection.base.files import by_rename
+from detection.base.files import atomic_write
 from detection.data.record import Box
 
 SCHEMA = pa.schema(
@@ -37,7 +37,7 @@ def write_detections(path: Path, found: Sequence[Detections]) -> None:
         pa.table([[image.image_id] * len(image.scores), list(image.xyxy), image.scores, image.labels], schema=SCHEMA)
         for image in found
     ]
-    with by_rename(path) as partial:
+    with atomic_write(path) as partial:
         pq.write_table(pa.concat_tables([SCHEMA.empty_table(), *tables]), partial)
 
 

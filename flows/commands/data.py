@@ -38,10 +38,10 @@ def inspect(args: Namespace) -> None:
 
 def export(args: Namespace) -> None:
     from flows.workspace.artifacts import resolve, stale_notice
-    from tasks.inspection.dataset_card import hand_over
+    from tasks.inspection.dataset_card import export_with_card
 
     artifacts = [resolve(path) for path in (args.shards, *args.add)]
     if not args.stale and (notice := stale_notice([artifact.path for artifact in artifacts])):
         raise InputError(f"{notice['stale']}. Bring it up to date with `geodiffusion run`, or give --stale")
-    summary = hand_over(artifacts, args.out, args.format, args.share)
+    summary = export_with_card(artifacts, args.out, args.format, args.share)
     print(f"{args.out}: {counts(summary)}")

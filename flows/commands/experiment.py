@@ -30,10 +30,10 @@ def status(args: Namespace) -> None:
     about: dict[str, object] = {"stale": [stage.name for stage in stale], "cached": cached}
     lines = [*(f"stale  {stage.name}" for stage in stale), f"{len(stale)} stale, {len(cached)} cached"]
     if args.estimate:
-        from flows.running.estimate import quote, quote_lines
+        from flows.running.estimate import estimate, estimate_lines
 
-        about["estimate"] = quoted = quote(workspace, stale, len(stages))
-        lines += quote_lines(quoted)
+        about["estimate"] = figures = estimate(workspace, stale, len(stages))
+        lines += estimate_lines(figures)
     print(json.dumps(about) if args.json else "\n".join(lines))
 
 

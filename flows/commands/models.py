@@ -17,11 +17,11 @@ from flows.messages import counts
 from tasks.engine.progress import Progress
 
 NO_CAMERA = "layouts drawn without their camera, as the generator learned none"
-MOST_LAYOUT_BYTES = 256 * 2**20
+MAX_LAYOUT_BYTES = 256 * 2**20
 
 
 def _layouts(path: Path) -> Any:
-    check_size(path, MOST_LAYOUT_BYTES)
+    check_size(path, MAX_LAYOUT_BYTES)
     try:
         layouts = load_json(path)
     except ValueError as error:

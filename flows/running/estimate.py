@@ -19,7 +19,7 @@ START_SECONDS, SECONDS_PER_PLANNED_STAGE = 1.0, 0.035
 """What DVC adds to each stage. It reads and writes the whole graph, so that grows with the experiment."""
 
 
-def quote(workspace: Path, stale: Sequence[Planned], planned: int) -> dict[str, Any]:
+def estimate(workspace: Path, stale: Sequence[Planned], planned: int) -> dict[str, Any]:
     """Each stage is put on the first lane that is free once those before it are done."""
     params = load_params(workspace)
     gpus, runtime = usable_gpus(params.runtime), params.runtime
@@ -54,10 +54,10 @@ def quote(workspace: Path, stale: Sequence[Planned], planned: int) -> dict[str, 
     }
 
 
-def quote_lines(quoted: dict[str, Any]) -> list[str]:
+def estimate_lines(figures: dict[str, Any]) -> list[str]:
     return [
-        *(f"  {kind:<14}{duration(hours * 3600):>18}" for kind, hours in quoted["stage_hours"].items()),
-        f"About {quoted['hours']:.3g} hours ({duration(quoted['hours'] * 3600)}), "
-        f"{quoted['side_by_side']} stages at a time, and {quoted['disk_gb']:.3g} GB of disk "
-        f"({quoted['free_gb']:.0f} GB free).",
+        *(f"  {kind:<14}{duration(hours * 3600):>18}" for kind, hours in figures["stage_hours"].items()),
+        f"About {figures['hours']:.3g} hours ({duration(figures['hours'] * 3600)}), "
+        f"{figures['side_by_side']} stages at a time, and {figures['disk_gb']:.3g} GB of disk "
+        f"({figures['free_gb']:.0f} GB free).",
     ]

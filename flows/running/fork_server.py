@@ -18,7 +18,7 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 
-ADDRESS = "GEODIFFUSION_WARM_START"
+ADDRESS = "GEODIFFUSION_FORK_SERVER"
 PRELOADED = (
     "dvc.cli.parser",
     "dvc.repo.reproduce",
@@ -99,7 +99,7 @@ def _serve(listener: socket.socket) -> None:
 
 
 @contextmanager
-def warm_start(threads: Mapping[str, str]) -> Iterator[str]:
+def fork_server(threads: Mapping[str, str]) -> Iterator[str]:
     """Yield the server's address, which lies in a folder that only this user can enter."""
     with tempfile.TemporaryDirectory(prefix="geodiffusion-", dir="/tmp") as folder:  # A socket's path must be short.
         with socket.socket(socket.AF_UNIX) as listener:

@@ -32,7 +32,7 @@ class Run:
     workspace: Path
     alive: Path
     """A file that the flow keeps locked for as long as it wants stages to run."""
-    warm_address: str | None = None
+    fork_address: str | None = None
 
     def is_over(self) -> bool:
         with suppress(Timeout), FileLock(self.alive).acquire(blocking=False):
@@ -80,10 +80,10 @@ def repro(name: str, run: Run, gpus: Sequence[str], heard: Callable[[str], None]
     environment["SHELL"] = "/bin/sh"  # Cron's user may have no login shell.
     if gpus:
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
-    if run.warm_address:
+    if run.fork_address:
         command, environment[fork_server.ADDRESS] = (
             [sys.executable, "-P", "-m", fork_server.__name__, *command],
-            run.warm_address,
+            run.fork_address,
         )
     with (
         log.open("a", encoding="utf-8", buffering=1) as file,

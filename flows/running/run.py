@@ -13,7 +13,7 @@ from detection.base.files import read_json, write_text
 from flows.disk import check_room
 from flows.messages import closing_words, say
 from flows.running.checks import check_splits, check_stale
-from flows.running.fork_server import warm_start
+from flows.running.fork_server import fork_server
 from flows.running.gpus import Pool, usable_gpus
 from flows.running.prefect_adapter import prefect_server
 from flows.running.repro import Run
@@ -53,7 +53,7 @@ def _run_stale(workspace: Path, params: Params, stale: Sequence[Planned]) -> lis
     alive = FileLock(workspace / STATE / "alive" / secrets.token_hex(8), thread_local=False)
     forks = sys.platform == "linux" and not gpus and not runtime.dask
     with (
-        warm_start(runtime.thread_environment) if forks else nullcontext() as address,
+        fork_server(runtime.thread_environment) if forks else nullcontext() as address,
         prefect_server(workspace),
         alive,
     ):

@@ -14,7 +14,7 @@ Summary = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Work:
+class StageContext:
     job: Job
     params: Params
     """Only the sections that DVC watches for this stage, and `runtime`. Reading another is an error."""
@@ -39,8 +39,8 @@ class Work:
         return located(name, self.workspace)
 
 
-def work_for(job: Job, params: Params, workspace: Path, scratch: Path) -> Work:
+def context_for(job: Job, params: Params, workspace: Path, scratch: Path) -> StageContext:
     names = {"runtime", *(key.split(".")[0] for key in job.settings)}
     names |= {"mix", "audit"} if job.kind == "train" else set()  # DVC watches these through a stamp.
     watched = Params.model_construct(**{name: getattr(params, name) for name in names})
-    return Work(job, watched, workspace, scratch / "out", scratch / "checkpoints")
+    return StageContext(job, watched, workspace, scratch / "out", scratch / "checkpoints")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from detection.base.errors import InputError
 from detection.base.files import read_json, write_json
-from tasks.engine.context import work_for
+from tasks.engine.context import context_for
 from tasks.engine.digests import digest_of, file_digest, folder_digest
 from tasks.engine.integrity import is_whole
 from tasks.engine.scratch import link_tree, publish, scratch_folder
@@ -81,7 +81,7 @@ def _clock(path: Path) -> Iterator[None]:
 
 
 def _compute(job: Job, params: Params, workspace: Path, scratch: Path, key: str) -> None:
-    work = work_for(job, params, workspace, scratch)
+    work = context_for(job, params, workspace, scratch)
     out = work.out
     if job.kind in GATHERS or (scratch / "record.json").exists():  # A finished result that fails its digest.
         shutil.rmtree(out, ignore_errors=True)

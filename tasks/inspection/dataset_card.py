@@ -111,7 +111,7 @@ def _check_no_leak(parts: Sequence[Part]) -> None:
         )
 
 
-def hand_over(
+def export_with_card(
     artifacts: Sequence[Artifact], out: Path, format: str, share: float | str | None = None
 ) -> dict[str, Any]:
     """`share` is the synthetic images' share of training, or `pooled` for each image once. None is as measured."""

@@ -7,7 +7,7 @@ from typing import Any
 from detection.data.shards import Shards
 from tasks.inspection.artifact import MARKS, Artifact, json_object
 
-MOST_ROWS = 40
+MAX_ROWS = 40
 
 
 def _counted(splits: dict[str, Shards]) -> dict[str, Any]:
@@ -52,7 +52,7 @@ def _plain(value: Any) -> str:
 def as_text(about: dict[str, Any], depth: int = 0) -> str:
     lines, indent = [], "  " * depth
     rows = [(key, value) for key, value in about.items() if value not in ({}, [])]
-    for key, value in rows[: MOST_ROWS if depth else None]:
+    for key, value in rows[: MAX_ROWS if depth else None]:
         if key == "classes" and all(isinstance(count, int) for count in value.values()):
             total, ranked = max(sum(value.values()), 1), sorted(value.items(), key=lambda pair: -pair[1])
             value = {name: f"{count} ({count / total:.1%})" for name, count in ranked}
@@ -62,6 +62,6 @@ def as_text(about: dict[str, Any], depth: int = 0) -> str:
             lines.append(f"{indent}{_plain(key)}: " + ", ".join(f"{_plain(k)} {_plain(v)}" for k, v in value.items()))
         else:
             lines.append(f"{indent}{_plain(key)}: {_plain(value):.300}")
-    if depth and len(rows) > MOST_ROWS:
-        lines.append(f"{indent}and {len(rows) - MOST_ROWS} more: --json has them all")
+    if depth and len(rows) > MAX_ROWS:
+        lines.append(f"{indent}and {len(rows) - MAX_ROWS} more: --json has them all")
     return "\n".join(lines)

@@ -18,7 +18,7 @@ from detection.evaluation.mistakes import mistakes
 from tasks.inspection.artifact import Artifact
 from tasks.inspection.pictures import page, picture, shown_size
 
-MOST_IMAGES = 300
+MAX_IMAGES = 300
 WIDEST = 400
 SEEN = 0.5
 """The score from which a detection counts, for a miss and for a false alarm."""
@@ -47,7 +47,7 @@ def _sample(splits: dict[str, Shards]) -> list[Place]:
             first.append((split, shards, index))
         else:
             rest.append((split, shards, index))
-    return (first + rest)[:MOST_IMAGES]
+    return (first + rest)[:MAX_IMAGES]
 
 
 def _scores_of(artifact: Artifact) -> Artifact | None:

@@ -22,7 +22,7 @@ from detection.data.settings import Recipe
 from detection.data.shards import Shards
 from detection.detectors.diffusiondet.model import DiffusionDet
 from geodiffusion.checkpoint import load_generator, new_generator
-from geodiffusion.finetuning import Lessons, parameter_groups
+from geodiffusion.finetuning import TrainingExamples, parameter_groups
 from geodiffusion.latents import Latents, encode_mirrors, write_latents
 from geodiffusion.layouts import Request
 from geodiffusion.probes import fidelity_layout
@@ -31,7 +31,7 @@ from tasks.engine.sources import data_path, located
 from tasks.graph import GENERATED, Job
 from tasks.params import Params
 from tasks.planning.timing import timed
-from tasks.stages.fidelity import MOST_TRAINING_LAYOUTS
+from tasks.stages.fidelity import MAX_TRAINING_LAYOUTS
 from tasks.stages.ingest import source_of
 from tasks.training.detectors import detect_all
 from tasks.training.devices import compiles, device_for
@@ -160,10 +160,10 @@ class Estimator:
             encoding = Cost(seconds / len(records), moments.nbytes / len(records))
             write_latents(self._scratch / "latents/some.safetensors", [record.id for record in records], moments)
             part = params.finetune.model_copy(update={"batch": self._part(params.finetune)})
-            lessons = Lessons(records, Latents(self._scratch / "latents"), generator.prompter, part, 0)
+            examples = TrainingExamples(records, Latents(self._scratch / "latents"), generator.prompter, part, 0)
             with tunable(generator, part):
                 generator.for_training(device, self._runtime.gradient_checkpointing, compiles(self._runtime))
-                step = self._step(generator, lessons, params.finetune, groups=parameter_groups(generator, part))
+                step = self._step(generator, examples, params.finetune, groups=parameter_groups(generator, part))
         requests = [Request(fidelity_layout(record, generator.prompter, settings.size)[0]) for record in records]
         stored, sampling = _bytes(generator), Sampling(generator, params.sampler, self._runtime, real)
         seconds, _ = self._warm(lambda: list(sampling.images(requests)))
@@ -213,7 +213,7 @@ class Estimator:
                 return self._each(self._detector(str(job.detector)), 2 * self._held_out)
             case "fidelity":
                 layouts = min(params.fidelity.images or self._held_out, self._held_out)
-                count = layouts * (1 + 2 * params.fidelity.moved) + min(layouts, images, MOST_TRAINING_LAYOUTS)
+                count = layouts * (1 + 2 * params.fidelity.moved) + min(layouts, images, MAX_TRAINING_LAYOUTS)
                 drawing, judging = self._each(self._generator[0], count), self._each(self._detector("judge"), 2 * count)
                 return Cost(drawing.seconds + judging.seconds, drawing.bytes)
         return Cost()

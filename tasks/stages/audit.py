@@ -5,15 +5,15 @@ from detection.checkpoint import load_detector
 from detection.data.shards import Shards
 from detection.detectors.interface import Detector
 from detection.evaluation.mistakes import Mistakes, mistakes
-from tasks.engine.context import Summary, Work
+from tasks.engine.context import StageContext, Summary
 from tasks.training.detectors import detect_all
 
-MOST_REAL = 500
+MAX_REAL = 500
 
 
-def _check(work: Work, auditor: Detector, images: Shards) -> tuple[dict[str, Mistakes], dict[str, float]]:
-    records, settings = [images.header.only_things(record) for record in images.records], work.params.audit
-    found = detect_all(auditor, images, records, work.params.runtime)
+def _check(context: StageContext, auditor: Detector, images: Shards) -> tuple[dict[str, Mistakes], dict[str, float]]:
+    records, settings = [images.header.only_things(record) for record in images.records], context.params.audit
+    found = detect_all(auditor, images, records, context.params.runtime)
     wrong = {r.id: mistakes(r, each, settings.seen, settings.sure) for r, each in zip(records, found, strict=True)}
     boxes = max(sum(len(record.targets) for record in records), 1)
     return wrong, {
@@ -22,13 +22,13 @@ def _check(work: Work, auditor: Detector, images: Shards) -> tuple[dict[str, Mis
     }
 
 
-def run(work: Work) -> Summary:
-    auditor, real = load_detector(work.input("auditor")), work.real()
-    wrong, rates = _check(work, auditor, Shards(work.input("samples"), "train"))
-    some = {record.id for record in real.records[:MOST_REAL]}
-    _, own_rates = _check(work, auditor, real.where(lambda record: record.id in some))
+def run(context: StageContext) -> Summary:
+    auditor, real = load_detector(context.input("auditor")), context.real()
+    wrong, rates = _check(context, auditor, Shards(context.input("samples"), "train"))
+    some = {record.id for record in real.records[:MAX_REAL]}
+    _, own_rates = _check(context, auditor, real.where(lambda record: record.id in some))
     doubts = {id: [box.xyxy for box in each.misses + each.false_alarms] for id, each in wrong.items()}
-    write_json(work.out / "doubts.json", {id: regions for id, regions in doubts.items() if regions}, indent=None)
+    write_json(context.out / "doubts.json", {id: regions for id, regions in doubts.items() if regions}, indent=None)
     notes = {
         "boxes that were not drawn": sum(len(each.misses) for each in wrong.values()),
         "objects that were not asked for": sum(len(each.false_alarms) for each in wrong.values()),

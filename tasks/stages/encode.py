@@ -6,21 +6,21 @@ import torch
 from detection.data.images import decode
 from geodiffusion.codec import Codec
 from geodiffusion.latents import encode_mirrors, write_latents
-from tasks.engine.context import Summary, Work
+from tasks.engine.context import StageContext, Summary
 from tasks.engine.progress import Progress
 from tasks.training.devices import device_for
 
 PER_FILE = 512
 
 
-def run(work: Work) -> Summary:
-    if work.params.generator.released:
+def run(context: StageContext) -> Summary:
+    if context.params.generator.released:
         return {"images": 0, "codec": "none: a released generator is not tuned"}
-    base, size, runtime = work.params.generator.base, work.params.generator.size, work.params.runtime
-    real, device = work.real(), device_for(runtime)
-    codec = Codec.load(base and work.located(base)).to(device)
+    base, size, runtime = context.params.generator.base, context.params.generator.size, context.params.runtime
+    real, device = context.real(), device_for(runtime)
+    codec = Codec.load(base and context.located(base)).to(device)
     paths = {
-        start: work.out / f"latents-{start // PER_FILE:05d}.safetensors" for start in range(0, len(real), PER_FILE)
+        start: context.out / f"latents-{start // PER_FILE:05d}.safetensors" for start in range(0, len(real), PER_FILE)
     }
     todo = [start for start, path in paths.items() if not path.exists()]
     progress = Progress("images", len(real), min(todo, default=len(real)))

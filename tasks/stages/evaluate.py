@@ -9,24 +9,24 @@ from detection.detectors.diffusiondet.model import DiffusionDet
 from detection.evaluation.bootstrap import Reweighted, bootstrap_weights
 from detection.evaluation.detections import read_detections, write_detections
 from detection.evaluation.metrics import scorer_for
-from tasks.engine.context import Summary, Work
+from tasks.engine.context import StageContext, Summary
 from tasks.training.detectors import detect_all
 
 CONDITIONS = ("view", "time", "weather")
 
 
-def run(work: Work) -> Summary:
-    settings, path = work.params.evaluate, work.out / "detections.parquet"
-    held_out = Shards.scored(work.input("ingest"), settings.split)
+def run(context: StageContext) -> Summary:
+    settings, path = context.params.evaluate, context.out / "detections.parquet"
+    held_out = Shards.scored(context.input("ingest"), settings.split)
     records = held_out.records
     if not path.exists():
-        detector = load_detector(work.input("detector"))
+        detector = load_detector(context.input("detector"))
         if isinstance(detector, DiffusionDet):
             detector.sampling = settings.diffusiondet
-        write_detections(path, detect_all(detector, held_out, records, work.params.runtime))
+        write_detections(path, detect_all(detector, held_out, records, context.params.runtime))
     scorer = scorer_for(held_out.header, records, read_detections(path))
     reweighted, (weights, groups) = Reweighted(scorer), bootstrap_weights(records)
-    write_json(work.out / "resampled.json", {"groups": groups, "mAP": list(map(reweighted, weights))}, indent=None)
+    write_json(context.out / "resampled.json", {"groups": groups, "mAP": list(map(reweighted, weights))}, indent=None)
     slices = {}
     for condition in CONDITIONS:
         for value in sorted({getattr(record, condition) for record in records} - {None}):

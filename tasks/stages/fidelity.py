@@ -12,13 +12,13 @@ from detection.evaluation.metrics import scorer_for
 from geodiffusion.checkpoint import load_generator
 from geodiffusion.layouts import CUT_LAYOUTS, Request, large_enough
 from geodiffusion.probes import fidelity_layout, moved
-from tasks.engine.context import Summary, Work
+from tasks.engine.context import StageContext, Summary
 from tasks.training.detectors import detect_all
 from tasks.training.image_quality import copying, distances
 from tasks.training.sampling import Sampling, sample_into_shards
 
 PER_SHARD = 128
-MOST_TRAINING_LAYOUTS = 1000
+MAX_TRAINING_LAYOUTS = 1000
 
 
 def _some(images: Shards, most: int | None) -> Shards:
@@ -26,10 +26,10 @@ def _some(images: Shards, most: int | None) -> Shards:
     return images.where(lambda record: record.id in chosen)
 
 
-def run(work: Work) -> Summary:
-    params, settings, split = work.params, work.params.fidelity, work.params.evaluate.split
-    generator, judge = load_generator(work.input("generator")), load_detector(work.input("judge"))
-    held_out, training = Shards.scored(work.input("ingest"), split), work.real()
+def run(context: StageContext) -> Summary:
+    params, settings, split = context.params, context.params.fidelity, context.params.evaluate.split
+    generator, judge = load_generator(context.input("generator")), load_detector(context.input("judge"))
+    held_out, training = Shards.scored(context.input("ingest"), split), context.real()
     least, most = settings.boxes or (1, float("inf"))
 
     def large(record: Record) -> int:
@@ -40,24 +40,24 @@ def run(work: Work) -> Summary:
         raise InputError(f"no {split} layout passes fidelity.min_area and fidelity.boxes")
     real, sampling = _some(usable, settings.images), Sampling(generator, params.sampler, params.runtime, training)
 
-    def draw(name: str, sources: Sequence[Record]) -> tuple[Shards, list[Record], Summary]:
+    def generate(name: str, sources: Sequence[Record]) -> tuple[Shards, list[Record], Summary]:
         pairs = [
             fidelity_layout(each, generator.prompter, generator.settings.size, settings.min_area) for each in sources
         ]
-        requests, folder = [Request(layout) for layout, _ in pairs], work.out / name
-        made = sample_into_shards(work, sampling, requests, real.header, folder, split, PER_SHARD)
+        requests, folder = [Request(layout) for layout, _ in pairs], context.out / name
+        made = sample_into_shards(context, sampling, requests, real.header, folder, split, PER_SHARD)
         return Shards(folder, split), [truth for _, truth in pairs], made
 
     def score(name: str, images: Shards, truth: Sequence[Record]) -> Summary:
         found = detect_all(judge, images, truth, params.runtime)
-        write_detections(work.out / f"detections_{name}.parquet", found)
+        write_detections(context.out / f"detections_{name}.parquet", found)
         return scorer_for(real.header, truth, found).scores()
 
-    generated, truth, made = draw("generated", real.records)
+    generated, truth, made = generate("generated", real.records)
     scores = {"oracle": score("oracle", real, truth), "generated": score("generated", generated, truth)}
     for how in ("flipped", "shifted") if settings.moved else ():
-        scores[how] = score(how, *draw(how, [moved(record, how, params.augment) for record in real.records])[:2])
-    learned, _, _ = draw("learned", _some(training, min(len(real), MOST_TRAINING_LAYOUTS)).records)
+        scores[how] = score(how, *generate(how, [moved(record, how, params.augment) for record in real.records])[:2])
+    learned, _, _ = generate("learned", _some(training, min(len(real), MAX_TRAINING_LAYOUTS)).records)
     sets = {"real held-out": real, "from held-out layouts": generated, "from training layouts": learned}
 
     cut = [large(record) - len(scored.targets) for record, scored in zip(real.records, truth, strict=True)]
@@ -70,7 +70,7 @@ def run(work: Work) -> Summary:
         **made,
         "split": split,
         **scores,
-        "distances": distances(work, real, generated),
+        "distances": distances(context, real, generated),
         "copying": copying(training, sets),
         "dropped": {reason: count for reason, count in dropped.items() if count},
         "notes": {CUT_LAYOUTS: sum(map(bool, cut))} if any(cut) else {},

@@ -5,7 +5,7 @@ import shutil
 import torch
 from PIL import Image
 
-from detection.base.files import by_rename
+from detection.base.files import atomic_write
 from detection.base.hub import model_file
 from detection.base.seeds import rng_for, seed_for
 from detection.data.overlay import overlay, side_by_side
@@ -13,14 +13,14 @@ from detection.data.shards import Shards
 from geodiffusion.checkpoint import load_generator, new_generator, save_generator
 from geodiffusion.compiling import uncompiled
 from geodiffusion.defaults import sampler_for
-from geodiffusion.finetuning import Lessons, parameter_groups
+from geodiffusion.finetuning import TrainingExamples, parameter_groups
 from geodiffusion.latents import Latents
 from geodiffusion.layouts import CUT_BOXES, CUT_LAYOUTS, Request
 from geodiffusion.model import Generator
 from geodiffusion.probes import fidelity_layout
 from geodiffusion.released import CONFIG, check_agreement, read_released
 from geodiffusion.tuning import tunable
-from tasks.engine.context import Summary, Work
+from tasks.engine.context import StageContext, Summary
 from tasks.engine.tables import write_losses
 from tasks.training.devices import compiles, device_for
 from tasks.training.distributed import finish_together
@@ -30,7 +30,7 @@ from tasks.training.sampling import Sampling
 PREVIEWS = 3
 
 
-def _preview(work: Work, generator: Generator, real: Shards, steps: int) -> None:
+def _preview(context: StageContext, generator: Generator, real: Shards, steps: int) -> None:
     """A trial of a few training steps gets as few sampling steps."""
     sampler = sampler_for(generator)
     sampler = sampler.model_copy(update={"steps": min(sampler.steps, steps)})
@@ -38,30 +38,35 @@ def _preview(work: Work, generator: Generator, real: Shards, steps: int) -> None
         fidelity_layout(each, generator.prompter, generator.settings.size)[0] for each in real.records[:PREVIEWS]
     ]
     with uncompiled():
-        images = list(Sampling(generator, sampler, work.params.runtime, real).images(list(map(Request, layouts))))
+        images = list(Sampling(generator, sampler, context.params.runtime, real).images(list(map(Request, layouts))))
     pictures = [
         overlay(Image.fromarray(pixels), [(box, generator.class_names[box.label]) for box in layout.boxes])
         for pixels, layout in zip(images, layouts, strict=True)
     ]
-    with by_rename(work.out / "preview.png") as partial:
+    with atomic_write(context.out / "preview.png") as partial:
         side_by_side(pictures).save(partial, "PNG")
 
 
-def _adopt(work: Work, name: str, real: Shards) -> Summary:
+def _adopt(context: StageContext, name: str, real: Shards) -> Summary:
     finish_together()
-    check_agreement(work.params.generator, read_released(work.located(name)))
-    generator = load_generator(work.located(name), real.header.class_names)
+    check_agreement(context.params.generator, read_released(context.located(name)))
+    generator = load_generator(context.located(name), real.header.class_names)
     generator.settings = generator.settings.model_copy(update={"released": name})
-    shutil.copyfile(model_file(work.located(name), CONFIG), work.out / CONFIG)
-    save_generator(generator, work.out)
+    shutil.copyfile(model_file(context.located(name), CONFIG), context.out / CONFIG)
+    save_generator(generator, context.out)
     return {"released": name, "steps": 0}
 
 
-def run(work: Work) -> Summary:
-    real, settings, recipe, runtime = work.real(), work.params.generator, work.params.finetune, work.params.runtime
+def run(context: StageContext) -> Summary:
+    real, settings, recipe, runtime = (
+        context.real(),
+        context.params.generator,
+        context.params.finetune,
+        context.params.runtime,
+    )
     if settings.released:
-        return _adopt(work, settings.released, real)
-    seed, steps = seed_for("generator", work.job.draw or 0), recipe.total_steps(len(real))
+        return _adopt(context, settings.released, real)
+    seed, steps = seed_for("generator", context.job.draw or 0), recipe.total_steps(len(real))
     # The checkpoint must not claim a control that its data could not teach.
     conditions = sorted({word for record in real.records for word in (record.weather, record.time) if word})
     taught = {
@@ -71,25 +76,25 @@ def run(work: Work) -> Summary:
     }
     settings = settings.model_copy(update=taught)
     torch.manual_seed(seed)
-    base = settings.base and work.located(settings.base)
+    base = settings.base and context.located(settings.base)
     generator = new_generator(settings, real.header.class_names, base, recipe.untrained_text)
-    lessons = Lessons(real.records, Latents(work.input("encode")), generator.prompter, recipe, seed)
+    examples = TrainingExamples(real.records, Latents(context.input("encode")), generator.prompter, recipe, seed)
     with tunable(generator, recipe):
         generator.for_training(device_for(runtime), runtime.gradient_checkpointing, compiles(runtime))
         groups = parameter_groups(generator, recipe)
         losses = train(
             generator,
-            lessons,
+            examples,
             recipe,
             steps=steps,
             seed=seed,
-            checkpoints=work.checkpoints,
+            checkpoints=context.checkpoints,
             runtime=runtime,
             groups=groups,
         )
-    save_generator(generator, work.out)
-    write_losses(work.out / "loss.csv", losses)
-    _preview(work, generator, real, steps)
+    save_generator(generator, context.out)
+    write_losses(context.out / "loss.csv", losses)
+    _preview(context, generator, real, steps)
     cut = [len(r.targets) - len(generator.prompter.fit(r, rng_for("count", r.id)).boxes) for r in real.records]
     return {
         "images": len(real),

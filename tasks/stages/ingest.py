@@ -7,9 +7,9 @@ from detection.data.formats.detect import read_source
 from detection.data.formats.source import Source
 from detection.data.ingest import ingest
 from detection.data.settings import Data
-from detection.data.streets.cuboids import draw_nuscenes
-from detection.data.streets.tables import draw_dataset
-from tasks.engine.context import Summary, Work
+from detection.data.streets.cuboids import render_nuscenes
+from detection.data.streets.tables import render_nuimages
+from tasks.engine.context import StageContext, Summary
 from tasks.engine.progress import Progress
 from tasks.engine.sources import data_path
 from tasks.graph import ARTIFACTS, HELD_OUT
@@ -18,21 +18,21 @@ DRAWN = ARTIFACTS / "drawn"
 """Left there to be looked at. No stage reads it again."""
 
 
-def source_of(data: Data, path: Path | None, draw_in: Path, scratch: Path) -> Source:
+def source_of(data: Data, path: Path | None, render_in: Path, scratch: Path) -> Source:
     if path is not None:
         return read_source(path, data, scratch)
-    shutil.rmtree(draw_in, ignore_errors=True)
-    (draw_nuscenes if data.format == "nuscenes" else draw_dataset)(draw_in, data.drawn_images, data.seed)
-    source = read_source(draw_in)
+    shutil.rmtree(render_in, ignore_errors=True)
+    (render_nuscenes if data.format == "nuscenes" else render_nuimages)(render_in, data.drawn_images, data.seed)
+    source = read_source(render_in)
     source.format = "drawn"
     return source
 
 
-def run(work: Work) -> Summary:
-    data = work.params.data
-    unpack_in = work.checkpoints
-    for folder in (work.out, unpack_in):
+def run(context: StageContext) -> Summary:
+    data = context.params.data
+    unpack_in = context.checkpoints
+    for folder in (context.out, unpack_in):
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
-    source = source_of(data, data_path(work.params, work.workspace), DRAWN, unpack_in)
-    return ingest(source, work.out, data, Progress("images", len(source.entries)), HELD_OUT)
+    source = source_of(data, data_path(context.params, context.workspace), DRAWN, unpack_in)
+    return ingest(source, context.out, data, Progress("images", len(source.entries)), HELD_OUT)

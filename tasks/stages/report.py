@@ -4,7 +4,7 @@ import shutil
 from typing import Any
 
 from detection.base.files import read_json, write_json, write_text
-from tasks.engine.context import Summary, Work
+from tasks.engine.context import StageContext, Summary
 from tasks.engine.tables import write_csv
 from tasks.graph import ARMS
 from tasks.report.curves import dvc_template, mean_scores
@@ -40,12 +40,12 @@ def _metrics(
     return metrics
 
 
-def run(work: Work) -> Summary:
-    folders = [work.input("arms") / arm for arm in ARMS if arm in work.params.arms]
+def run(context: StageContext) -> Summary:
+    folders = [context.input("arms") / arm for arm in ARMS if arm in context.params.arms]
     parts = [read_json(folder / "part.json") for folder in folders]
     whole = {name: [row for part in parts for row in part[name]] for name in parts[0]}
-    results, fidelity, paper = whole["results"], whole["fidelity"], work.params.verdict.published
-    means, gains, rivals = mean_scores(results), verdicts(results, work.params.verdict), against_rivals(results)
+    results, fidelity, paper = whole["results"], whole["fidelity"], context.params.verdict.published
+    means, gains, rivals = mean_scores(results), verdicts(results, context.params.verdict), against_rivals(results)
     details = [where_it_differs(results, (row["detector"], row["arm"], row["budget"])) for row in gains]
 
     lvis = LVIS_SCORES if results[0]["protocol"] == "lvis" else []
@@ -64,18 +64,18 @@ def run(work: Work) -> Summary:
         "curves": ([*CELL, "mAP", "AP50", "runs"], means),
     }
     for name, (columns, rows) in tables.items():
-        write_csv(work.out / f"{name}.csv", columns, rows)
-    write_json(work.out / "curves.vega.json", dvc_template())
-    write_json(work.out / "metrics.json", _metrics(means, gains, fidelity))
+        write_csv(context.out / f"{name}.csv", columns, rows)
+    write_json(context.out / "curves.vega.json", dvc_template())
+    write_json(context.out / "metrics.json", _metrics(means, gains, fidelity))
     for folder in folders:
         for name in ("losses", "previews"):
-            shutil.copytree(folder / name, work.out / name, dirs_exist_ok=True, copy_function=shutil.copyfile)
+            shutil.copytree(folder / name, context.out / name, dirs_exist_ok=True, copy_function=shutil.copyfile)
 
-    dataset = work.summary_of("ingest")
+    dataset = context.summary_of("ingest")
     words: dict[str, Any] = {"sentence": sentence(gains), "caveats": caveats(gains)}
     page = render(
         dataset=dataset,
-        rule=work.params.rule,
+        rule=context.params.rule,
         means=means,
         gains=gains,
         rivals=rivals,
@@ -85,7 +85,7 @@ def run(work: Work) -> Summary:
         **words,
         **whole,
     )
-    write_text(work.out / "index.html", page)
+    write_text(context.out / "index.html", page)
     return {
         "drawn": dataset["source"] == "drawn",
         "split": results[0]["split"],

@@ -9,7 +9,7 @@ from itertools import product
 from typing import Any
 
 from detection.base.files import read_json, write_json
-from tasks.engine.context import Summary, Work
+from tasks.engine.context import StageContext, Summary
 from tasks.graph import GENERATED, Job
 from tasks.report.gallery import pairs
 
@@ -26,15 +26,15 @@ def _losses(job: Job) -> list[Row]:
     return [{"stage": job.slug, "what": what, "count": count} for what, count in dropped.items()]
 
 
-def _audit(work: Work, job: Job) -> Job:
-    return replace(job, kind="audit", detector=work.params.audit.by[0], seed=work.params.seeds[0])
+def _audit(context: StageContext, job: Job) -> Job:
+    return replace(job, kind="audit", detector=context.params.audit.by[0], seed=context.params.seeds[0])
 
 
-def _generator_seconds(work: Work, job: Job) -> float:
+def _generator_seconds(context: StageContext, job: Job) -> float:
     """Summed over processes: what making this run's synthetic images took."""
     if job.arm not in GENERATED:
         return 0.0
-    jobs = [Job("encode"), job.generator, job.extra_data, *([_audit(work, job)] if work.params.audit.by else [])]
+    jobs = [Job("encode"), job.generator, job.extra_data, *([_audit(context, job)] if context.params.audit.by else [])]
     return sum(record["seconds"] * record["processes"] for record in (read_json(each.record) for each in jobs))
 
 
@@ -53,7 +53,7 @@ def _conduct(job: Job) -> Row:
     }
 
 
-def _result(work: Work, job: Job) -> Row:
+def _result(context: StageContext, job: Job) -> Row:
     trained, scores = _summary(job), replace(job, kind="evaluate")
     resampled = read_json(scores.output / "resampled.json")
     return {
@@ -62,7 +62,7 @@ def _result(work: Work, job: Job) -> Row:
         **_summary(scores),
         **{"resampled": resampled["mAP"], "groups": resampled["groups"]},
         "conduct": _conduct(job),
-        "generator_seconds": _generator_seconds(work, job),
+        "generator_seconds": _generator_seconds(context, job),
     }
 
 
@@ -80,24 +80,24 @@ def _fidelity(job: Job) -> Row:
     }
 
 
-def _keep_training_plots(work: Work, job: Job) -> None:
+def _keep_training_plots(context: StageContext, job: Job) -> None:
     for name, folder in (("loss.csv", "losses"), ("preview.png", "previews")):
         if (path := job.output / name).exists():
-            (work.out / folder).mkdir(exist_ok=True)
-            shutil.copyfile(path, work.out / folder / f"{job.slug}{path.suffix}")
+            (context.out / folder).mkdir(exist_ok=True)
+            shutil.copyfile(path, context.out / folder / f"{job.slug}{path.suffix}")
 
 
-def run(work: Work) -> Summary:
-    arm, params = work.job.arm, work.params
+def run(context: StageContext) -> Summary:
+    arm, params = context.job.arm, context.params
     budgets, draws, seeds = sorted(params.budgets), sorted(params.draws), sorted(params.seeds)
     part: dict[str, list[Any]] = {"results": [], "fidelity": [], "audits": [], "dropped": [], "galleries": []}
 
     for detector, budget, draw, seed in product(params.detectors, budgets, draws, seeds):
         job = Job("train", detector, arm, budget, draw, seed)
-        part["results"].append(_result(work, job))
+        part["results"].append(_result(context, job))
         part["dropped"] += _losses(job)
         if (draw, seed) == (draws[0], seeds[0]):
-            _keep_training_plots(work, job)
+            _keep_training_plots(context, job)
 
     if arm in GENERATED:
         for seen, draw in product(budgets if arm == "subset" else [None], draws):
@@ -105,16 +105,16 @@ def run(work: Work) -> Summary:
             part["fidelity"].append(_fidelity(job))
             part["dropped"] += _losses(job.generator) + _losses(job)
             if draw == draws[0]:
-                _keep_training_plots(work, job.generator)
+                _keep_training_plots(context, job.generator)
         for budget, draw in product(budgets, draws):
             job = Job("sample", None, arm, budget, draw)
             part["dropped"] += _losses(job)
             if params.audit.by:
                 about = {"arm": arm, "budget": budget, "draw": draw, "action": params.audit.action}
-                part["audits"].append(about | _summary(_audit(work, job)))
+                part["audits"].append(about | _summary(_audit(context, job)))
     for budget in budgets if arm in (*GENERATED, "paste") else ():
-        shown = pairs(Job("train", None, arm, budget, draws[0]).extra_data.output, work.input("ingest"))
+        shown = pairs(Job("train", None, arm, budget, draws[0]).extra_data.output, context.input("ingest"))
         part["galleries"].append({"arm": arm, "budget": budget, "pairs": shown})
 
-    write_json(work.out / "part.json", part)
+    write_json(context.out / "part.json", part)
     return {"arm": arm, "results": len(part["results"])}

@@ -3,19 +3,19 @@
 from detection.base.errors import InputError
 from geodiffusion.checkpoint import load_generator
 from geodiffusion.layouts import Augmenter
-from tasks.engine.context import Summary, Work
+from tasks.engine.context import StageContext, Summary
 from tasks.training.sampling import Sampling, sample_into_shards
 
 
-def run(work: Work) -> Summary:
-    real, generator, params = work.real(), load_generator(work.input("generator")), work.params
+def run(context: StageContext) -> Summary:
+    real, generator, params = context.real(), load_generator(context.input("generator")), context.params
     size, settings = generator.settings.size, params.layouts
     for condition, share in settings.restage:
-        if share and condition not in work.summary_of("generator").get("conditions", [condition]):
+        if share and condition not in context.summary_of("generator").get("conditions", [condition]):
             raise InputError(f"params.yaml: layouts.restage.{condition}: the generator saw no {condition} image")
     augmenter = Augmenter(real.records, real.header, generator.prompter, size, settings, params.augment)
-    requests = augmenter.requests(work.job.draw or 0)
+    requests = augmenter.requests(context.job.draw or 0)
     sampling = Sampling(generator, params.sampler, params.runtime, real)
-    made = sample_into_shards(work, sampling, requests, real.header, work.out, "train", settings.per_shard)
+    made = sample_into_shards(context, sampling, requests, real.header, context.out, "train", settings.per_shard)
     augmenter.notes["images inpainted into real ones"] = sum(bool(request.redraw) for request in requests)
     return {**made, "dropped": dict(+augmenter.dropped), "notes": dict(+augmenter.notes)}

@@ -6,13 +6,13 @@ from detection.base.errors import InputError
 from detection.base.files import write_json
 from detection.data.budgets import budget_ids
 from detection.data.shards import Shards
-from tasks.engine.context import Summary, Work
+from tasks.engine.context import StageContext, Summary
 
 
-def run(work: Work) -> Summary:
-    budget, draw = work.job.budget, work.job.draw
+def run(context: StageContext) -> Summary:
+    budget, draw = context.job.budget, context.job.draw
     assert budget is not None and draw is not None
-    train = Shards(work.input("ingest"), "train")
+    train = Shards(context.input("ingest"), "train")
     # Driving logs are sampled by image, as the paper does. A budget of whole logs would be much less varied.
     groups = None if train.header.has_logs else [record.group for record in train.records]
     ids = budget_ids([record.id for record in train.records], budget, draw, groups)
@@ -21,7 +21,7 @@ def run(work: Work) -> Summary:
         classes[train.header.categories[box.label].name] += 1
     if not any(classes[thing.name] for thing in train.header.things):
         raise InputError(f"budgets: the {len(ids)} images of the {budget}% budget have no boxes; use a larger one")
-    write_json(work.out / "ids.json", ids)
+    write_json(context.out / "ids.json", ids)
     extra = len(ids) - math.ceil(len(train) * budget / 100)
     notes = {"notes": {"images past the budget, to keep a group whole": extra}} if extra else {}
     return {"images": len(ids), "boxes": sum(classes.values()), "classes": classes, **notes}

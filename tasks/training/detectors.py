@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from PIL import Image
 
-from detection.base.files import by_rename
+from detection.base.files import atomic_write
 from detection.checkpoint import AnySettings, new_detector
 from detection.data.geometry import resized
 from detection.data.images import decode
@@ -19,7 +19,7 @@ from detection.data.shards import Shards
 from detection.detectors.diffusiondet.model import DiffusionDet
 from detection.detectors.interface import Detector
 from detection.evaluation.detections import Detections
-from tasks.engine.context import Summary, Work
+from tasks.engine.context import StageContext, Summary
 from tasks.engine.progress import Progress
 from tasks.engine.runtime import Runtime
 from tasks.engine.tables import write_losses
@@ -37,10 +37,10 @@ def _preview(detector: Detector, real: Shards) -> Iterator[Image.Image]:
 
 
 def train_detector(
-    work: Work, settings: AnySettings, synthetic: Shards | None, rule: Rule, seed: int, **mixing: Any
+    context: StageContext, settings: AnySettings, synthetic: Shards | None, rule: Rule, seed: int, **mixing: Any
 ) -> Summary:
     """`mixing` has what an arm adds to the options of `Mix`."""
-    real, recipe = work.real(), settings.train
+    real, recipe = context.real(), settings.train
     steps, things = recipe.total_steps(len(real)), real.header.things
     mixing.update(jitter=settings.jitter, steps=steps)
     mixing.setdefault("repeat_threshold", settings.repeat_threshold)
@@ -50,24 +50,24 @@ def train_detector(
         size=settings.size,
         batch=recipe.batch,
         rule=rule,
-        augment=work.params.augment,
+        augment=context.params.augment,
         seed=seed,
         **mixing,
     )
     torch.manual_seed(seed)
-    detector = new_detector(settings, [thing.name for thing in things], work.located)
+    detector = new_detector(settings, [thing.name for thing in things], context.located)
     if isinstance(detector, DiffusionDet):
         counts = images_by_class(real.records)
         detector.class_images.copy_(torch.tensor([counts[label] for label in range(len(things))]))
     tally = "unmatched" if isinstance(detector, DiffusionDet) else None
-    runtime = work.params.runtime
+    runtime = context.params.runtime
     losses = train(
-        detector, mix, recipe, steps=steps, seed=seed, checkpoints=work.checkpoints, runtime=runtime, tally=tally
+        detector, mix, recipe, steps=steps, seed=seed, checkpoints=context.checkpoints, runtime=runtime, tally=tally
     )
     detector.class_ids, detector.pixel_range = [thing.source_id for thing in things], real.header.pixel_range
-    detector.save(work.out)
-    write_losses(work.out / "loss.csv", losses)
-    with by_rename(work.out / "preview.png") as partial:
+    detector.save(context.out)
+    write_losses(context.out / "loss.csv", losses)
+    with atomic_write(context.out / "preview.png") as partial:
         side_by_side(list(_preview(detector, real))).save(partial, "PNG")
     unmatched = int(detector.get_buffer(tally)) if tally else 0
     return {

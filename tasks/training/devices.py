@@ -37,13 +37,13 @@ def autocast(runtime: Runtime) -> torch.autocast:
     return torch.autocast(device_for(runtime).type, dtype_for(runtime), enabled=runtime.precision != "fp32")
 
 
-class Room:
+class MicroBatchSize:
     """How many images the device takes at once."""
 
     def __init__(self, runtime: Runtime) -> None:
         self.images = runtime.device_batch
 
-    def fit(self, work: Callable[[int], Result], wanted: int) -> Result:
+    def retry_on_oom(self, work: Callable[[int], Result], wanted: int) -> Result:
         """Call `work` with up to `wanted` images, and again with half as many whenever memory runs out."""
         while True:
             try:

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from detection.base.errors import InputError
-from tasks.engine.context import work_for
+from tasks.engine.context import context_for
 from tasks.engine.signals import ignore_signals, stop_when_closed
 from tasks.graph import Job
 from tasks.params import load_params
@@ -16,7 +16,7 @@ from tasks.training.distributed import join
 def main(job: str, workspace: str, scratch: str, rank: str) -> None:
     ignore_signals()
     stop_when_closed(0)
-    work = work_for(Job(**json.loads(job)), load_params(Path()), Path(workspace), Path(scratch))
+    work = context_for(Job(**json.loads(job)), load_params(Path()), Path(workspace), Path(scratch))
     join(work, int(rank))
     try:
         importlib.import_module(f"tasks.stages.{work.job.kind}").run(work)

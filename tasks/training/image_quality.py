@@ -10,13 +10,13 @@ from detection.data.images import decode
 from detection.data.likeness import DUPLICATE_ABOVE, SMALLEST_DECODE, nearest, signature
 from detection.data.shards import Shards
 from geodiffusion import quality
-from tasks.engine.context import Work
+from tasks.engine.context import StageContext
 from tasks.training.devices import device_for
 
 
-def distances(work: Work, real: Shards, generated: Shards) -> list[dict[str, Any]]:
+def distances(context: StageContext, real: Shards, generated: Shards) -> list[dict[str, Any]]:
     """Each with all that another figure must share to be compared with it."""
-    settings, runtime, rows = work.params.fidelity, work.params.runtime, []
+    settings, runtime, rows = context.params.fidelity, context.params.runtime, []
 
     def batches(images: Shards) -> Iterator[np.ndarray]:
         for start in range(0, len(images), runtime.device_batch):
@@ -26,8 +26,8 @@ def distances(work: Work, real: Shards, generated: Shards) -> list[dict[str, Any
             )
 
     networks = {
-        settings.inception: lambda name: quality.inception(name if name == quality.STANDARD else work.located(name)),
-        settings.dinov2: lambda name: quality.dinov2(work.located(name), settings.dinov2_side),
+        settings.inception: lambda name: quality.inception(name if name == quality.STANDARD else context.located(name)),
+        settings.dinov2: lambda name: quality.dinov2(context.located(name), settings.dinov2_side),
     }
     for name, load in networks.items():
         if name:

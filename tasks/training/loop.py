@@ -24,7 +24,7 @@ from detection.data.settings import Recipe
 from tasks.engine.progress import Progress
 from tasks.engine.runtime import Runtime
 from tasks.engine.signals import deferred_stop, end, end_with_parent
-from tasks.training.devices import Room, autocast, device_for
+from tasks.training.devices import MicroBatchSize, autocast, device_for
 from tasks.training.distributed import finish_together
 from tasks.training.muon import Muon
 from tasks.training.state import load_checkpoint, save_checkpoint
@@ -124,13 +124,13 @@ def _accumulate(
 
 
 def _backward(
-    state: _State, batch: Sequence[Any], step: int, seed: int, runtime: Runtime, team: Accelerator, room: Room
+    state: _State, batch: Sequence[Any], step: int, seed: int, runtime: Runtime, team: Accelerator, room: MicroBatchSize
 ) -> float:
     """The whole batch's gradients, which the processes share, and its loss."""
     share = math.ceil(len(batch) / team.num_processes)
     own = range(len(batch))[team.process_index * share :][:share]
     counted = state.tally.clone()
-    total = room.fit(partial(_accumulate, state, batch, own, step, seed, runtime), share)
+    total = room.retry_on_oom(partial(_accumulate, state, batch, own, step, seed, runtime), share)
     if team.num_processes > 1:
         for value in state.trainable.values():
             gradient = torch.zeros_like(value) if value.grad is None else value.grad
@@ -182,7 +182,7 @@ def train(
 
     todo, losses = range(len(state.losses), steps), state.losses
     loading: dict[str, Any] = {"collate_fn": list, "num_workers": runtime.workers, "worker_init_fn": end_with_parent}
-    progress, saved_at, room = Progress("steps", steps, todo.start), time.monotonic(), Room(runtime)
+    progress, saved_at, room = Progress("steps", steps, todo.start), time.monotonic(), MicroBatchSize(runtime)
     with deferred_stop() as stop:
         for step, batch in zip(todo, DataLoader(_Steps(batches), None, sampler=todo, **loading), strict=True):
             for group, rate in zip(optimizer.param_groups, rates, strict=True):

@@ -18,10 +18,10 @@ from geodiffusion.layouts import Request
 from geodiffusion.model import Generator
 from geodiffusion.sampler import generate
 from geodiffusion.settings import Sampler
-from tasks.engine.context import Summary, Work
+from tasks.engine.context import StageContext, Summary
 from tasks.engine.progress import Progress
 from tasks.engine.runtime import Runtime
-from tasks.training.devices import Room, compiles, device_for, dtype_for
+from tasks.training.devices import MicroBatchSize, compiles, device_for, dtype_for
 from tasks.training.distributed import finish_together, rank_and_size
 
 
@@ -30,7 +30,7 @@ class Sampling:
 
     def __init__(self, generator: Generator, sampler: Sampler | None, runtime: Runtime, real: Shards) -> None:
         self.generator = generator.for_sampling(device_for(runtime), dtype_for(runtime), compiles(runtime))
-        self.sampler, self._room, self._real = sampler_for(generator, sampler), Room(runtime), real
+        self.sampler, self._micro_batch, self._real = sampler_for(generator, sampler), MicroBatchSize(runtime), real
         self._rows = {record.id: row for row, record in enumerate(real.records)}
 
     def _background(self, request: Request) -> Background | None:
@@ -41,21 +41,27 @@ class Sampling:
 
     def _first(self, requests: Sequence[Request], count: int) -> list[np.ndarray]:
         batch = requests[:count]
-        with uncompiled(when=count < self._room.images):
+        with uncompiled(when=count < self._micro_batch.images):
             backgrounds = list(map(self._background, batch))
             return generate(self.generator, [each.layout for each in batch], self.sampler, backgrounds)
 
     def images(self, requests: Sequence[Request]) -> Iterator[np.ndarray]:
         while requests:
-            yield from (made := self._room.fit(partial(self._first, requests), len(requests)))
+            yield from (made := self._micro_batch.retry_on_oom(partial(self._first, requests), len(requests)))
             requests = requests[len(made) :]
 
 
 def sample_into_shards(
-    work: Work, sampling: Sampling, requests: Sequence[Request], real: Header, folder: Path, split: str, per_shard: int
+    context: StageContext,
+    sampling: Sampling,
+    requests: Sequence[Request],
+    real: Header,
+    folder: Path,
+    split: str,
+    per_shard: int,
 ) -> Summary:
     """Each image is stored with the very record that the generator was given. Processes take shards in turn."""
-    digest, (rank, size) = work.summary_of("generator")["digest"], rank_and_size()
+    digest, (rank, size) = context.summary_of("generator")["digest"], rank_and_size()
     shards = [requests[at : at + per_shard] for at in range(0, max(len(requests), 1), per_shard)]
     todo = [index for index in range(len(shards))[rank::size] if not shard_path(folder, split, index).exists()]
     done = max(len(requests) - size * sum(len(shards[index]) for index in todo), 0)

@@ -7,7 +7,7 @@ from pathlib import Path
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from detection.base.files import by_rename
+from detection.base.files import atomic_write
 from tasks.engine.progress import PREFIX
 
 
@@ -21,7 +21,7 @@ def _checksum(path: Path) -> str:
 
 def save_checkpoint(folder: Path, step: int, tensors: Mapping[str, Tensor]) -> None:
     earlier = [path for path in sorted(folder.glob("*.safetensors")) if int(path.name.split("-")[0]) < step]
-    with by_rename(folder / "newest") as partial:
+    with atomic_write(folder / "newest") as partial:
         save_file({key: value.contiguous() for key, value in tensors.items()}, partial)
     newest = (folder / "newest").replace(folder / f"{step:09d}-{_checksum(folder / 'newest')}.safetensors")
     for path in set(folder.glob("*.safetensors")) - {newest, *earlier[-1:]}:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 from diffusers import DDIMScheduler, DPMSolverMultistepScheduler, PNDMScheduler, StableDiffusionPipeline
-from learning import SIZE, finetune, layouts, lessons, obedience, start
+from learning import SIZE, examples, finetune, layouts, obedience, start
 from safetensors.torch import load_file, save_file
 from samples import COLOURS, NAMES, smoke
 
@@ -50,16 +50,16 @@ def test_an_image_depends_on_its_seed_and_not_on_its_batch(name, squares):
     assert np.abs(generate(generator, [replace(asked[3], seed=1)], sampler) - together[3]).max() > 10
 
 
-def test_lessons_flip_pixels_with_labels_and_drop_a_tenth_of_prompts(squares, tmp_path):
+def test_examples_flip_pixels_with_labels_and_drop_a_tenth_of_prompts(squares, tmp_path):
     params = smoke(finetune__batch=100)
-    batches = lessons(start(params), params, squares, tmp_path)
-    shown = [lesson for step in range(5) for lesson in batches(step)]
-    told = [lesson for lesson in shown if lesson.layout.prompt]
+    batches = examples(start(params), params, squares, tmp_path)
+    shown = [example for step in range(5) for example in batches(step)]
+    told = [example for example in shown if example.layout.prompt]
     assert 30 < len(shown) - len(told) < 70
-    assert all(bool(lesson.layout.prompt) == bool(lesson.layout.boxes) for lesson in shown)
-    images = Codec().decode(torch.from_numpy(np.stack([lesson.latent for lesson in told]))).numpy()
-    for image, lesson in zip(images, told, strict=True):
-        for box in lesson.layout.boxes:
+    assert all(bool(example.layout.prompt) == bool(example.layout.boxes) for example in shown)
+    images = Codec().decode(torch.from_numpy(np.stack([example.latent for example in told]))).numpy()
+    for image, example in zip(images, told, strict=True):
+        for box in example.layout.boxes:
             x1, y1, x2, y2 = box.xyxy
             assert tuple(image[int(y1 + y2) // 4, int(x1 + x2) // 4]) == COLOURS[box.label]
 
@@ -67,10 +67,10 @@ def test_lessons_flip_pixels_with_labels_and_drop_a_tenth_of_prompts(squares, tm
 def test_the_loss_is_weighted(squares, tmp_path):
     params = smoke()
     generator = start(params)
-    batch, losses = lessons(generator, params, squares, tmp_path)(0), []
+    batch, losses = examples(generator, params, squares, tmp_path)(0), []
     for scale in (1, 3):
         torch.manual_seed(0)
-        losses.append(generator([replace(lesson, weights=scale * lesson.weights) for lesson in batch]).item())
+        losses.append(generator([replace(example, weights=scale * example.weights) for example in batch]).item())
     assert losses[1] == pytest.approx(3 * losses[0], 1e-4)
 
 
@@ -228,24 +228,24 @@ def test_each_cell_counts_in_the_loss_by_its_own_weight(squares, tmp_path):
     """Two halves with the same mean weight must give different losses, which add up to the whole."""
     params = smoke()
     generator = start(params)
-    batch = lessons(generator, params, squares, tmp_path)(0)
+    batch = examples(generator, params, squares, tmp_path)(0)
     left = np.zeros_like(batch[0].weights)
     left[:, : left.shape[1] // 2] = 1
-    batch = [replace(lesson, latent=lesson.latent + 5 * left) for lesson in batch]
+    batch = [replace(example, latent=example.latent + 5 * left) for example in batch]
 
     def loss(weights):
         torch.manual_seed(0)
-        return generator([replace(lesson, weights=weights) for lesson in batch]).item()
+        return generator([replace(example, weights=weights) for example in batch]).item()
 
     assert loss(left) > 5 * loss(1 - left) and loss(left) + loss(1 - left) == pytest.approx(loss(left * 0 + 1), 1e-4)
 
 
 def test_fine_tuning_weighs_cells_in_boxes_more_than_the_background(squares, tmp_path):
     params = smoke(finetune={"empty_prompt": 0.0, "reweighting": {"w": 3.0, "p": 0.0}})
-    for lesson in lessons(start(params), params, squares, tmp_path)(0):
-        x1, y1, x2, y2 = lesson.layout.boxes[0].xyxy
-        inside = lesson.weights[int(y1 + y2) // 16, int(x1 + x2) // 16]
-        assert inside == pytest.approx(3 * lesson.weights.min()) and lesson.weights.mean() == pytest.approx(1, 1e-4)
+    for example in examples(start(params), params, squares, tmp_path)(0):
+        x1, y1, x2, y2 = example.layout.boxes[0].xyxy
+        inside = example.weights[int(y1 + y2) // 16, int(x1 + x2) // 16]
+        assert inside == pytest.approx(3 * example.weights.min()) and example.weights.mean() == pytest.approx(1, 1e-4)
 
 
 @pytest.mark.parametrize("part", ["text_encoder", "unet", "vae"])

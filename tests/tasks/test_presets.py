@@ -49,9 +49,9 @@ def run(preset, data, folder, monkeypatch, *settings, after=lambda job: None):
 
 
 def test_nuimages_with_a_released_generator(released, tmp_path, monkeypatch):
-    from detection.data.streets.tables import draw_dataset
+    from detection.data.streets.tables import render_nuimages
 
-    draw_dataset(tmp_path / "data", 32)
+    render_nuimages(tmp_path / "data", 32)
     settings = [*SCALED_DOWN, f"generator.released={released}"]
     page = run("nuimages", tmp_path / "data", tmp_path / "w", monkeypatch, *settings)
     assert [(row["arm"], row["steps"], row["batch"]) for row in rows(Path(), "results.csv")[1:3]] == [

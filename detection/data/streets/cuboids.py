@@ -48,7 +48,7 @@ def _add_sample(tables: Tables, root: Path, scene: str, camera: str, night: bool
         tables["instance"].append({"token": token_of(token, index), "category_token": token_of(thing.kind.category)})
 
 
-def draw_nuscenes(root: Path, images: int, seed: int = 0) -> None:
+def render_nuscenes(root: Path, images: int, seed: int = 0) -> None:
     """Write `images` frames, a quarter of them in scenes that have the names of nuScenes' validation scenes."""
     from nuscenes.utils import splits
 

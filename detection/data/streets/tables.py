@@ -95,7 +95,7 @@ def _add_sample(tables: Tables, root: Path, log: str, camera: str, when: datetim
     tables["object_ann"] += [_annotation(thing, key, index) for index, thing in enumerate(things)]
 
 
-def draw_dataset(root: Path, images: int, seed: int = 0) -> None:
+def render_nuimages(root: Path, images: int, seed: int = 0) -> None:
     """Write `images` key frames: three quarters in `v1.0-train`, the rest in `v1.0-val`, in logs of their own."""
     day = 0
     for version, count in (("v1.0-train", images - images // 4), ("v1.0-val", images // 4)):

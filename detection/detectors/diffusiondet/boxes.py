@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_convert
 
-MOST_GROWTH = math.log(100_000 / 16)
+MAX_GROWTH = math.log(100_000 / 16)
 
 
 def signal_to_xyxy(signal: Tensor, scale: float, frame: Tensor) -> Tensor:
@@ -23,7 +23,7 @@ def apply_deltas(xyxy: Tensor, deltas: Tensor) -> Tensor:
     deltas = deltas.float()
     size = xyxy[..., 2:] - xyxy[..., :2]
     centre = xyxy[..., :2] + size * (0.5 + deltas[..., :2] / 2)
-    half = size * deltas[..., 2:].clamp(max=MOST_GROWTH).exp() / 2
+    half = size * deltas[..., 2:].clamp(max=MAX_GROWTH).exp() / 2
     return torch.cat([centre - half, centre + half], -1)
 
 

@@ -14,7 +14,7 @@ from detection.detectors.diffusiondet.boxes import signal_to_xyxy, xyxy_to_signa
 from detection.detectors.diffusiondet.head import Head
 from detection.detectors.diffusiondet.loss import federated_classes, set_loss
 from detection.detectors.diffusiondet.schedule import ALPHA_BAR, TIMESTEPS, ddim_weights, sampling_times
-from detection.detectors.interface import Detector, Found, Target
+from detection.detectors.interface import Detector, Prediction, Target
 from detection.detectors.settings import BoxSampling, DiffusionDetSettings
 
 RENEW_BELOW = 0.5
@@ -71,7 +71,7 @@ class DiffusionDet(Detector):
         self.unmatched += unmatched
         return loss
 
-    def find(self, images: Tensor, seeds: Sequence[int]) -> list[Found]:
+    def predict(self, images: Tensor, seeds: Sequence[int]) -> list[Prediction]:
         maps, frame = self._encode(images)
         scale, count = self.settings.signal_scale, self.sampling.boxes
         generators = [torch.Generator().manual_seed(seed) for seed in seeds]

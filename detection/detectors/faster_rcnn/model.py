@@ -9,7 +9,7 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.ops import MultiScaleRoIAlign
 
 from detection.detectors.backbone import MEAN, STD, Pyramid
-from detection.detectors.interface import Detector, Found, Target, mixed_only_in
+from detection.detectors.interface import Detector, Prediction, Target, mixed_only_in
 from detection.detectors.pooling import Pooler
 from detection.detectors.settings import FasterRCNNSettings
 
@@ -67,5 +67,5 @@ class FasterRCNN(Detector):
             losses = self.model(list(images), [{"boxes": boxes, "labels": labels + 1} for boxes, labels in targets])
         return torch.stack(list(losses.values())).sum()
 
-    def find(self, images: Tensor, seeds: Sequence[int]) -> list[Found]:
+    def predict(self, images: Tensor, seeds: Sequence[int]) -> list[Prediction]:
         return [(found["boxes"], found["scores"], found["labels"] - 1) for found in self.model(list(images))]

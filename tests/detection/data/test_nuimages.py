@@ -10,14 +10,14 @@ from detection.data.formats.nuimages import BACKGROUND, CLASSES, LABELS
 from detection.data.ingest import ingest
 from detection.data.settings import Data
 from detection.data.shards import Shards
-from detection.data.streets.tables import draw_dataset
+from detection.data.streets.tables import render_nuimages
 from flows.cli import main
 
 
 @pytest.fixture(scope="module")
 def drawn(tmp_path_factory):
     root = tmp_path_factory.mktemp("drawn")
-    draw_dataset(root, 48)
+    render_nuimages(root, 48)
     return root
 
 

@@ -8,7 +8,7 @@ from detection.data.formats.detect import read_source
 from detection.data.formats.nuscenes import conditions
 from detection.data.ingest import ingest
 from detection.data.shards import Shards
-from detection.data.streets.cuboids import draw_nuscenes
+from detection.data.streets.cuboids import render_nuscenes
 from detection.data.streets.scene import draw_scene
 
 
@@ -41,7 +41,7 @@ def test_conditions_come_from_the_description(description, expected):
 
 
 def test_drawn_cuboids_come_back_around_their_objects_front_first(tmp_path):
-    draw_nuscenes(tmp_path, 32)
+    render_nuscenes(tmp_path, 32)
     records = [entry.record for entry in read_source(tmp_path).entries]
     assert {(r.weather, r.time) for r in records} == {("sunny", "daytime"), ("sunny", "night"), ("rain", "daytime")}
     checked = 0

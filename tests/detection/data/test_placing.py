@@ -10,7 +10,7 @@ from samples import COLOURS, HEADER, records
 from detection.base.errors import InputError
 from detection.data.images import decode
 from detection.data.paste import Paster
-from detection.data.placing import MOST_OVERLAP, Bank, overlap
+from detection.data.placing import MAX_OVERLAP, Bank, overlap
 from detection.data.record import Box, Record
 from detection.data.settings import Placing
 from detection.data.shards import Shards
@@ -25,7 +25,7 @@ def test_added_boxes_keep_their_size_and_height_and_find_room(layout, seed):
     for x1, y1, x2, y2 in (box.xyxy for box in boxes):
         assert x1 >= 0 and x2 <= 64 and 6.7 < y2 - y1 < 9.3 and abs(y2 - 38) < 2.4
     pairs = [*itertools.combinations(boxes, 2), *itertools.product(boxes, layout.boxes)]
-    assert all(overlap(a, b) <= MOST_OVERLAP for a, b in pairs)
+    assert all(overlap(a, b) <= MAX_OVERLAP for a, b in pairs)
 
 
 @pytest.mark.parametrize("settings, rare", [({"rarity": 0.0}, 0.1), ({}, 0.5), ({"favour": {"blue": 3.0}}, 0.75)])

@@ -109,7 +109,7 @@ def test_the_loss_has_the_published_weights():
 def test_an_image_gives_the_same_detections_alone_and_in_a_batch():
     model, images = small(steps=4), torch.rand(2, 3, 48, 64)
     model.head.stages[-1].to_logits.bias.fill_(-0.5)  # Some proposals are then kept, and some renewed.
-    for alone, together in zip(model.find(images[1:], [7])[0], model.find(images, [3, 7])[1], strict=True):
+    for alone, together in zip(model.predict(images[1:], [7])[0], model.predict(images, [3, 7])[1], strict=True):
         torch.testing.assert_close(alone, together, atol=1e-2, rtol=1e-4)
 
 
@@ -120,7 +120,7 @@ def test_every_step_reaches_the_output():
         return output[0], torch.tensor([0.0, 0, 9, 9]).expand_as(output[1]) + inputs[2][0]
 
     model.head.register_forward_hook(one_box_for_each_time)
-    assert set(model.find(torch.rand(1, 3, 48, 64), [0])[0][0][:, 0].tolist()) == {999, 749, 499, 249}
+    assert set(model.predict(torch.rand(1, 3, 48, 64), [0])[0][0][:, 0].tolist()) == {999, 749, 499, 249}
 
 
 def test_detection_noise_depends_on_the_image_and_the_seed_alone():

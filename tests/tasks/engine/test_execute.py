@@ -27,7 +27,7 @@ from tasks.engine.scratch import clear_abandoned, clear_scratch, scratch_folder
 from tasks.engine.stamps import write_stamps
 from tasks.graph import Job
 from tasks.inspection.artifact import Artifact
-from tasks.inspection.dataset_card import hand_over
+from tasks.inspection.dataset_card import export_with_card
 from tasks.params import load_params
 from tasks.training import sampling
 
@@ -209,7 +209,7 @@ def test_a_stage_does_not_read_a_damaged_input(data):
 
 def test_an_export_is_the_mix_that_was_measured(data, tmp_path):
     def exported(name, *jobs, share=None):
-        hand_over([Artifact.at(job.output) for job in jobs], tmp_path / name, "yolo", share)
+        export_with_card([Artifact.at(job.output) for job in jobs], tmp_path / name, "yolo", share)
         rows = [row for row in csv.DictReader((tmp_path / name / "images.csv").open()) if row["split"] == "train"]
         assert len(rows) == len(list((tmp_path / name / "labels/train").iterdir()))
         return Counter(row["id"] for row in rows if row["synthetic"] == "False"), len(rows)

@@ -5,7 +5,7 @@ import sys
 import time
 
 import psutil
-from learning import lessons, start
+from learning import examples, start
 from samples import smoke
 from torch.utils.data import DataLoader
 
@@ -57,6 +57,6 @@ def test_workers_end_with_a_stage_that_is_killed(tmp_path):
 def test_a_batch_from_a_worker_holds_no_files_open(squares, tmp_path):
     """Each tensor would hold one, and a few batches of 64 would pass the usual limit of 1,024."""
     params = smoke(finetune__batch=64)
-    batches, before = lessons(start(params), params, squares, tmp_path), psutil.Process().num_fds()
+    batches, before = examples(start(params), params, squares, tmp_path), psutil.Process().num_fds()
     [batch] = DataLoader([0], None, collate_fn=batches, num_workers=1)
     assert len(batch) == 64 and psutil.Process().num_fds() - before < 16

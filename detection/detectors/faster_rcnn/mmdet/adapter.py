@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from detection.base.errors import InputError
 from detection.detectors.faster_rcnn.mmdet.configs import made_safe
 from detection.detectors.faster_rcnn.mmdet.operations import import_mmdet
-from detection.detectors.interface import Detector, Found, Target, mixed_only_in
+from detection.detectors.interface import Detector, Prediction, Target, mixed_only_in
 from detection.detectors.settings import FasterRCNNSettings
 
 
@@ -59,7 +59,7 @@ class MMDetector(Detector):
         with mixed_only_in(self.model.backbone, images.device.type):
             return self.model.parse_losses(self.model(**self._inputs(images, targets), mode="loss"))[0]
 
-    def find(self, images: Tensor, seeds: Sequence[int]) -> list[Found]:
+    def predict(self, images: Tensor, seeds: Sequence[int]) -> list[Prediction]:
         found = []
         for result in self.model(**self._inputs(images, None), mode="predict"):
             ranked = result.pred_instances[result.pred_instances.scores.argsort(descending=True, stable=True)]
@@ -73,7 +73,7 @@ class MMDetector(Detector):
         images, box = torch.rand(2, 3, 128, 128), torch.tensor([[16.0, 16, 96, 96]])
         self.train().loss(images, [(box, torch.tensor([0]))] * 2).backward()
         with torch.no_grad():
-            self.eval().find(images, [0, 0])
+            self.eval().predict(images, [0, 0])
         tests = self.about["mmdet"].get("test_cfg") or {}  # An untrained model may find nothing to suppress.
         for part in (tests, *tests.values()) if isinstance(tests, dict) else ():
             if isinstance(part, dict) and "type" in part.get("nms", {}):
