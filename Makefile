@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-gpu lint
+.PHONY: install demo check test test-gpu lint rendered outputs
 
 install: .venv/installed
 
@@ -17,6 +17,9 @@ install: .venv/installed
 demo: install
 	$(BIN)/geodiffusion run
 
+check: lint
+	$(BIN)/pytest -m 'not gpu and not slow' --dist=worksteal
+
 test: install
 	$(BIN)/pytest
 
@@ -28,3 +31,10 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The checkout's params.yaml, dvc.yaml and docs/settings.md are made from the code.
+rendered: install
+	$(BIN)/python -m flows.workspace.rendered
+
+outputs: install
+	HF_HUB_DISABLE_PROGRESS_BARS=1 PYTHONPATH=.:tests $(BIN)/python -P tests/outputs.py

@@ -1,228 +1,220 @@
-# The experiment's graph. params.yaml decides which stages there are, so this file needs no edits.
-# Run `geodiffusion run` or `dvc repro report`. A bare `dvc repro` also builds arms that are not listed.
+# geodiffusion writes its own stages in this file, and keeps them in step with params.yaml.
+# You may add stages, metrics and plots of your own. They are kept.
 stages:
   stamp:
     cmd: geodiffusion stage stamp
     always_changed: true
-    outs: [artifacts/stamp]
+    outs:
+      - artifacts/stamp
+    meta:
+      arms:
+        - real
+        - subset
+      audit: true
+      versions:
+        stamp: 1
+        ingest: 2
+        split: 2
+        encode: 1
+        finetune: 1
+        judge: 1
+        sample: 1
+        audit: 2
+        paste: 1
+        repeat: 1
+        train: 1
+        fidelity: 1
+        evaluate: 2
+        report_arm: 2
+        report: 2
+        real: 1
+        subset: 1
+        full: 1
+        faster_rcnn: 1
+        diffusiondet: 1
 
   ingest:
     cmd: geodiffusion stage ingest
-    params: [data]
-    deps: [artifacts/stamp/code-ingest, artifacts/stamp/source-data]
+    params:
+      - data
+    deps:
+      - artifacts/stamp/version-ingest
+      - artifacts/stamp/source-data
     outs:
       - artifacts/ingest
       - artifacts/records/ingest.json
-      - held_out.json: {cache: false, persist: true}   # Any split that ingest made. Git tracks it.
-
-  encode:
-    cmd: geodiffusion stage encode
-    params: [generator.base, generator.released, generator.size]
-    deps: [artifacts/stamp/code-encode, artifacts/stamp/source-generator, artifacts/ingest]
-    outs: [artifacts/encode, artifacts/records/encode.json]
+      - artifacts/contents/ingest
+      - held_out.json:
+          cache: false
+          persist: true
 
   split:
     matrix:
       budget: ${budgets}
       draw: ${draws}
     cmd: geodiffusion stage split --budget ${item.budget} --draw ${item.draw}
-    deps: [artifacts/stamp/code-split, artifacts/ingest]
+    deps:
+      - artifacts/stamp/version-split
+      - artifacts/contents/ingest/train
+      - artifacts/contents/ingest/groups
     outs:
-      - artifacts/real/data/${key}
-      - artifacts/records/split-${key}.json
+      - artifacts/real/data/${item.budget}-${item.draw}
+      - artifacts/records/split-${item.budget}-${item.draw}.json
+      - artifacts/contents/split-${item.budget}-${item.draw}
+
+  encode:
+    cmd: geodiffusion stage encode
+    deps:
+      - artifacts/stamp/version-encode
+      - artifacts/stamp/source-generator
+      - artifacts/stamp/settings-encode
+      - artifacts/contents/ingest/images
+    outs:
+      - artifacts/encode
+      - artifacts/records/encode.json
+
+  judge:
+    cmd: geodiffusion stage judge
+    params:
+      - judge
+      - augment
+    deps:
+      - artifacts/stamp/version-judge
+      - artifacts/stamp/source-judge
+      - artifacts/stamp/version-faster_rcnn
+      - artifacts/contents/ingest/train
+    outs:
+      - artifacts/judge
+      - artifacts/records/judge.json
 
   finetune:
     matrix:
       budget: ${budgets}
       draw: ${draws}
     cmd: geodiffusion stage finetune --arm subset --budget ${item.budget} --draw ${item.draw}
-    params: [generator, finetune]
+    params:
+      - generator
+      - finetune
     deps:
-      - artifacts/stamp/code-finetune
+      - artifacts/stamp/version-finetune
       - artifacts/stamp/source-generator
-      - artifacts/ingest
+      - artifacts/contents/split-${item.budget}-${item.draw}
       - artifacts/encode
-      - artifacts/real/data/${key}
     outs:
-      - artifacts/subset/generator/${key}
-      - artifacts/records/finetune-subset-${key}.json
-
-  # The full arm has one generator for all budgets.
-  finetune_full:
-    matrix:
-      draw: ${draws}
-    cmd: geodiffusion stage finetune --arm full --draw ${item.draw}
-    params: [generator, finetune]
-    deps: [artifacts/stamp/code-finetune, artifacts/stamp/source-generator, artifacts/ingest, artifacts/encode]
-    outs:
-      - artifacts/full/generator/${key}
-      - artifacts/records/finetune-full-${key}.json
+      - artifacts/subset/generator/${item.budget}-${item.draw}
+      - artifacts/records/finetune-subset-${item.budget}-${item.draw}.json
 
   sample:
     matrix:
       budget: ${budgets}
       draw: ${draws}
     cmd: geodiffusion stage sample --arm subset --budget ${item.budget} --draw ${item.draw}
-    params: [augment, layouts, sampler]
-    deps:
-      - artifacts/stamp/code-sample
-      - artifacts/ingest
-      - artifacts/real/data/${key}
-      - artifacts/subset/generator/${key}
-    outs:
-      - artifacts/subset/data/${key}/shards
-      - artifacts/records/sample-subset-${key}.json
-
-  sample_full:
-    matrix:
-      budget: ${budgets}
-      draw: ${draws}
-    cmd: geodiffusion stage sample --arm full --budget ${item.budget} --draw ${item.draw}
-    params: [augment, layouts, sampler]
-    deps:
-      - artifacts/stamp/code-sample
-      - artifacts/ingest
-      - artifacts/real/data/${key}
-      - artifacts/full/generator/${item.draw}
-    outs:
-      - artifacts/full/data/${key}/shards
-      - artifacts/records/sample-full-${key}.json
-
-  # There are none of these while audit.by is empty.
-  audit:
-    matrix:
-      detector: ${audit.by}
-      arm: [subset, full]
-      budget: ${budgets}
-      draw: ${draws}
-    cmd: >-
-      geodiffusion stage audit --detector ${item.detector} --arm ${item.arm}
-      --budget ${item.budget} --draw ${item.draw} --seed ${seeds[0]}
-    params: [audit.seen, audit.sure]
-    deps:
-      - artifacts/stamp/code-audit
-      - artifacts/ingest
-      - artifacts/real/data/${item.budget}-${item.draw}
-      - artifacts/${item.arm}/data/${item.budget}-${item.draw}/shards
-      - artifacts/real/detector/${item.detector}-${item.budget}-${item.draw}-${seeds[0]}
-    outs:
-      - artifacts/${item.arm}/data/${item.budget}-${item.draw}/audit
-      - artifacts/records/audit-${key}-${seeds[0]}.json
-
-  paste:
-    matrix:
-      budget: ${budgets}
-      draw: ${draws}
-    cmd: geodiffusion stage paste --arm paste --budget ${item.budget} --draw ${item.draw}
-    params: [paste]
-    deps:
-      - artifacts/stamp/code-paste
-      - artifacts/ingest
-      - artifacts/real/data/${key}
-    outs:
-      - artifacts/paste/data/${key}
-      - artifacts/records/paste-paste-${key}.json
-
-  repeat:
-    matrix:
-      budget: ${budgets}
-      draw: ${draws}
-    cmd: geodiffusion stage repeat --arm repeat --budget ${item.budget} --draw ${item.draw}
-    params: [repeat]
-    deps:
-      - artifacts/stamp/code-repeat
-      - artifacts/ingest
-      - artifacts/real/data/${key}
-    outs:
-      - artifacts/repeat/data/${key}
-      - artifacts/records/repeat-repeat-${key}.json
-
-  train:
-    matrix: &runs
-      detector: ${detectors}
-      arm: ${arms}
-      budget: ${budgets}
-      draw: ${draws}
-      seed: ${seeds}
-    cmd: >-
-      geodiffusion stage train --detector ${item.detector} --arm ${item.arm}
-      --budget ${item.budget} --draw ${item.draw} --seed ${item.seed}
     params:
-      - ${item.detector}
-      - rule
       - augment
+      - layouts
+      - sampler
     deps:
-      - artifacts/stamp/code-train
-      - artifacts/stamp/source-${item.detector}
-      - artifacts/stamp/mix-${item.arm}   # `mix` and `audit.action`, for the arms that they concern
-      - artifacts/ingest
-      # For the real arm these two are one path, so no generator is upstream.
-      - artifacts/real/data/${item.budget}-${item.draw}
-      - artifacts/${item.arm}/data/${item.budget}-${item.draw}
+      - artifacts/stamp/version-sample
+      - artifacts/contents/split-${item.budget}-${item.draw}
+      - artifacts/subset/generator/${item.budget}-${item.draw}
     outs:
-      - artifacts/${item.arm}/detector/${item.detector}-${item.budget}-${item.draw}-${item.seed}
-      - artifacts/records/train-${key}.json
-
-  evaluate:
-    matrix: *runs
-    cmd: >-
-      geodiffusion stage evaluate --detector ${item.detector} --arm ${item.arm}
-      --budget ${item.budget} --draw ${item.draw} --seed ${item.seed}
-    params: [evaluate]
-    deps:
-      - artifacts/stamp/code-evaluate
-      - artifacts/ingest
-      - artifacts/${item.arm}/detector/${item.detector}-${item.budget}-${item.draw}-${item.seed}
-    outs:
-      - artifacts/${item.arm}/scores/${item.detector}-${item.budget}-${item.draw}-${item.seed}
-      - artifacts/records/evaluate-${key}.json
-
-  judge:
-    cmd: geodiffusion stage judge
-    params: [judge, augment]
-    deps: [artifacts/stamp/code-judge, artifacts/stamp/source-judge, artifacts/ingest]
-    outs: [artifacts/judge, artifacts/records/judge.json]
+      - artifacts/subset/data/${item.budget}-${item.draw}/shards
+      - artifacts/records/sample-subset-${item.budget}-${item.draw}.json
 
   fidelity:
     matrix:
       budget: ${budgets}
       draw: ${draws}
     cmd: geodiffusion stage fidelity --arm subset --budget ${item.budget} --draw ${item.draw}
-    params: [fidelity, sampler, augment, evaluate.split]
+    params:
+      - fidelity
+      - sampler
+      - augment
+      - evaluate.split
     deps:
-      - artifacts/stamp/code-fidelity
+      - artifacts/stamp/version-fidelity
       - artifacts/stamp/source-fidelity
-      - artifacts/ingest
-      - artifacts/real/data/${key}
+      - artifacts/contents/split-${item.budget}-${item.draw}
+      - artifacts/contents/ingest/${evaluate.split}
+      - artifacts/subset/generator/${item.budget}-${item.draw}
       - artifacts/judge
-      - artifacts/subset/generator/${key}
     outs:
-      - artifacts/subset/fidelity/${key}
-      - artifacts/records/fidelity-subset-${key}.json
+      - artifacts/subset/fidelity/${item.budget}-${item.draw}
+      - artifacts/records/fidelity-subset-${item.budget}-${item.draw}.json
 
-  fidelity_full:
+  audit:
     matrix:
+      detector: ${audit.by}
+      arm:
+        - subset
+      budget: ${budgets}
       draw: ${draws}
-    cmd: geodiffusion stage fidelity --arm full --draw ${item.draw}
-    params: [fidelity, sampler, augment, evaluate.split]
+    cmd: geodiffusion stage audit --detector ${item.detector} --arm ${item.arm} --budget ${item.budget} --draw ${item.draw} --seed ${seeds[0]}
     deps:
-      - artifacts/stamp/code-fidelity
-      - artifacts/stamp/source-fidelity
-      - artifacts/ingest
-      - artifacts/judge
-      - artifacts/full/generator/${key}
+      - artifacts/stamp/version-audit
+      - artifacts/stamp/settings-audit
+      - artifacts/contents/split-${item.budget}-${item.draw}
+      - artifacts/${item.arm}/data/${item.budget}-${item.draw}/shards
+      - artifacts/real/detector/${item.detector}-${item.budget}-${item.draw}-${seeds[0]}
     outs:
-      - artifacts/full/fidelity/${key}
-      - artifacts/records/fidelity-full-${key}.json
+      - artifacts/${item.arm}/data/${item.budget}-${item.draw}/audit
+      - artifacts/records/audit-${item.detector}-${item.arm}-${item.budget}-${item.draw}-${seeds[0]}.json
 
-  # Depending on an arm's whole folder puts every stage that writes there upstream.
+  train:
+    matrix:
+      detector: ${detectors}
+      arm: ${arms}
+      budget: ${budgets}
+      draw: ${draws}
+      seed: ${seeds}
+    cmd: geodiffusion stage train --detector ${item.detector} --arm ${item.arm} --budget ${item.budget} --draw ${item.draw} --seed ${item.seed}
+    params:
+      - ${item.detector}
+      - rule
+      - augment
+    deps:
+      - artifacts/stamp/version-train
+      - artifacts/stamp/version-${item.detector}
+      - artifacts/stamp/version-${item.arm}
+      - artifacts/stamp/source-${item.detector}
+      - artifacts/stamp/settings-mix-${item.arm}
+      - artifacts/contents/split-${item.budget}-${item.draw}
+      - artifacts/${item.arm}/data/${item.budget}-${item.draw}
+    outs:
+      - artifacts/${item.arm}/detector/${item.detector}-${item.budget}-${item.draw}-${item.seed}
+      - artifacts/records/train-${item.detector}-${item.arm}-${item.budget}-${item.draw}-${item.seed}.json
+
+  evaluate:
+    matrix:
+      detector: ${detectors}
+      arm: ${arms}
+      budget: ${budgets}
+      draw: ${draws}
+      seed: ${seeds}
+    cmd: geodiffusion stage evaluate --detector ${item.detector} --arm ${item.arm} --budget ${item.budget} --draw ${item.draw} --seed ${item.seed}
+    params:
+      - evaluate.split
+    deps:
+      - artifacts/stamp/version-evaluate
+      - artifacts/stamp/settings-test-${item.detector}
+      - artifacts/contents/ingest/${evaluate.split}
+      - artifacts/${item.arm}/detector/${item.detector}-${item.budget}-${item.draw}-${item.seed}
+    outs:
+      - artifacts/${item.arm}/scores/${item.detector}-${item.budget}-${item.draw}-${item.seed}
+      - artifacts/records/evaluate-${item.detector}-${item.arm}-${item.budget}-${item.draw}-${item.seed}.json
+
   report_arm:
     matrix:
       arm: ${arms}
     cmd: geodiffusion stage report_arm --arm ${item.arm}
-    params: [budgets, detectors, draws, seeds, audit]
+    params:
+      - budgets
+      - detectors
+      - draws
+      - seeds
     deps:
-      - artifacts/stamp/code-report_arm
+      - artifacts/stamp/version-report_arm
+      - artifacts/stamp/settings-report
       - artifacts/ingest
       - artifacts/${item.arm}
     outs:
@@ -231,9 +223,18 @@ stages:
 
   report:
     cmd: geodiffusion stage report
-    params: [arms, rule, verdict]
-    deps: [artifacts/stamp/code-report, artifacts/ingest, artifacts/report_arm]
-    outs: [artifacts/report, artifacts/records/report.json]
+    params:
+      - arms
+      - rule
+      - verdict
+    deps:
+      - artifacts/stamp/version-report
+      - artifacts/stamp/source-upgrades
+      - artifacts/ingest
+      - artifacts/report_arm
+    outs:
+      - artifacts/report
+      - artifacts/records/report.json
 
 metrics:
   - artifacts/report/metrics.json

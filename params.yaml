@@ -1,159 +1,274 @@
-# The `cpu` preset: small models that a laptop trains in minutes. docs/settings.md explains every key.
+# The `cpu` preset. Small models that a laptop trains in minutes.
+# Most experiments change only the lists at the top, and data.path. docs/settings.md says more of each key.
 
+budgets: [25, 100]              # How much of the real training data each experiment gets, in whole percents.
+arms: [real, subset]            # What the detectors train on. (real, subset, full, paste, repeat)
+detectors: [faster_rcnn, diffusiondet]  # The detectors to train. (faster_rcnn, diffusiondet)
+seeds: [0]                      # Each seed repeats the detectors, and an interval needs several.
+draws: [0]                      # Each draw repeats the choice of images, the generator and its samples too.
+rule: equal                     # How arms are kept comparable. (equal, paper)
+
+# The dataset, and how it is read and split.
 data:
-  path: null             # a nuImages, nuScenes, COCO, LVIS, VOC or YOLO dataset; null draws street scenes
-  format: auto
-  val_percent: 20        # held out if the dataset has no validation split
-  test_percent: 0
-  seed: 0
-  group: null
-  box_format: auto
-  box_units: auto
-  first_class: null
-  crowds: auto
-  pixel_range: null
-  keep_maskless: true    # nuImages objects that have a box but no mask
-  stuff: false           # COCO-Stuff's regions, for the generator
-  skip_broken: false     # go on without missing or broken images
-  score_duplicates: false   # held-out images that repeat a training image
-  drawn_images: 320
+  path: null                    # The dataset's folder, zip or annotation file.
+  format: auto                  # Set it if the folder holds labels in several formats. (auto, coco, voc, yolo, kitti, bdd100k, huggingface, nuimages, nuscenes)
+  val_percent: 20               # How much to hold out if the dataset has no validation split.
+  test_percent: 0               # How much to hold out as a test split, if the dataset has none.
+  seed: 0                       # Another seed asks for a new split.
+  group: null                   # A regular expression that finds an image's clip, patient or site in its path.
+  box_format: auto              # What a box's numbers mean, where the file does not show it. (auto, xywh, xyxy, cxcywh, polygon)
+  box_units: auto               # What they are measured in. (auto, pixels, fractions, percent)
+  first_class: null             # If boxes number the classes by their place in the list, the first one's number.
+  crowds: auto                  # Whether boxes marked as crowds are regions to ignore, or single objects. (auto, ignore, objects)
+  pixel_range: null             # The values of deep images that become black and white.
+  keep_maskless: true           # Keep nuImages objects that have a box but no mask. mmdetection3d's converter drops them.
+  stuff: false                  # Read COCO-Stuff's files too.
+  skip_broken: false            # Go on without images that are missing or cannot be read.
+  score_duplicates: false       # Score held-out images even if they repeat a training image.
+  drawn_images: 320             # How many street scenes to render.
 
-budgets: [25, 100]       # percents of the real training images
-arms: [real, subset]     # subset: the generator sees the budget; full: it sees everything; paste, repeat: cheap rivals
-detectors: [faster_rcnn, diffusiondet]
-draws: [0]               # each draw repeats the subsets, the generators and their samples
-seeds: [0]               # each seed repeats the detectors; a verdict needs several
-rule: equal              # equal: same steps, batch, flips and shifts in every arm; paper: larger batch, flips only
-verdict: {detector: faster_rcnn, arm: subset, budget: smallest, published: null}   # the headline comparison
+# The headline: the one comparison whose interval is not widened for being among many.
+verdict:
+  detector: faster_rcnn         # Its detector. (faster_rcnn, diffusiondet)
+  arm: subset                   # The arm that it compares with real. (real, subset, full, paste, repeat)
+  budget: smallest              # Its budget: a percent, or smallest.
+  published: null               # Show the paper's figures for this dataset in the report.
 
-augment:
-  flip: 0.5
-  shift: [0.16, 0.28]    # at most, as fractions of width and height
-
-generator:
-  base: null             # a Stable Diffusion folder or Hugging Face name; null trains from scratch
-  released: null         # a checkpoint in the authors' format, used as it is in the full arm
-  size: [128, 96]
-  grid: [64, 48]         # location bins across and down
-  conditioning: tokens+canvas   # tokens alone is the paper, and too slow to learn at this size
-  views: true
-  weather: false         # name the weather and the time of day
-  boxes: 2d
-  scratch: {widths: [48, 64], text_width: 64, text_layers: 2, prompt_tokens: 112}
-
-finetune:
-  steps: 700
-  epochs: null           # or passes over the budget, in place of steps
-  batch: 4
-  optimizer: muon
-  lr: 3.0e-3
-  lr_batch: 4            # the batch that the rates are for; they follow a change of batch
-  text_lr: 1.0e-3
-  text_layer_decay: 0.95
-  weight_decay: 0.01
-  warmup: 30
-  decay: cosine
-  clip: 1.0
-  ema: null
-  flip: 0.5
-  empty_prompt: 0.1
-  reweighting: {w: 2.0, p: 0.2, normalize: true}
-  tune: all              # or tokens, or lora
-  lora_rank: 16
-  freeze_tokens: false
-  untrained_text: false
-
-layouts:
-  min_area: 0.002        # smaller boxes, as a fraction of the image, are not asked for
-  per_image: 64          # synthetic images for each real one
-  enough: 1300           # fewer for each, once there are this many in all
-  placing: {added: 6, rarity: 1.0, favour: {}}   # objects added to each layout
-  rearrange: 0.5         # the share of boxes moved to new places
-  real_backgrounds: 0.0  # the share of images that are inpainted into the real one
-  redraw: 0.5            # the share of such an image's objects that are redrawn
-  restage: {night: 0.0, rain: 0.0}
-  per_shard: 256
-
-sampler: {name: ddim, steps: 4, guidance: 1.0, guided: 1.0, fast: false, as_released: true}
-audit: {by: [], action: ignore, seen: 0.3, sure: 0.8}   # by: [faster_rcnn] checks the synthetic labels
-mix: {share: 0.5, real_finish: 0.0}   # the extra images' share of training; the last part that is real only
-paste: {size: [128, 96], per_image: 64, enough: 1300, placing: {added: 6, rarity: 1.0, favour: {}}}
-repeat: {threshold: 1.0}
-
-faster_rcnn:
-  size: [128, 96]
-  backbone: {name: resnet18, weights: timm/resnet18.a1_in1k, stages: 2, width: 64}
-  start: null            # your own detector's weights
-  mmdet: null            # null is torchvision's; faster_rcnn, or a config, is mmdet's
-  anchor: 8              # pixels at stride 4; it doubles with each level
-  proposals: 100
-  rois: 64
-  pool: 5
-  head_width: 256
-  detections: 100
-  least_score: 0.05
-  jitter: {scale: [1.0, 1.0], crop: 0.0}
-  repeat_threshold: 0.0
-  train: {steps: 400, epochs: null, batch: 4, optimizer: adamw, lr: 1.0e-3, lr_batch: 4, weight_decay: 1.0e-4, warmup: 50, decay: cosine, clip: 1.0, ema: null}
-
-diffusiondet:
-  size: [128, 96]
-  backbone: {name: resnet18, weights: timm/resnet18.a1_in1k, stages: 2, width: 48}
-  start: null
-  proposals: 120
-  stages: 4
-  heads: 4
-  pool: 4
-  pool_samples: 2
-  level_size: 256
-  dynamic_width: 8
-  feedforward_width: 128
-  signal_scale: 2.0
-  init: still
-  federated: null
-  jitter: {scale: [1.0, 1.0], crop: 0.0}
-  repeat_threshold: 0.0
-  train: {steps: 1000, epochs: null, batch: 2, optimizer: muon, lr: 2.0e-3, lr_batch: 2, weight_decay: 1.0e-4, warmup: 50, decay: cosine, clip: 1.0, ema: null}
-
-judge:                   # the Faster R-CNN that measures fidelity
-  size: [128, 96]
-  backbone: {name: resnet18, weights: timm/resnet18.a1_in1k, stages: 2, width: 64}
-  start: null
-  mmdet: null
-  anchor: 8
-  proposals: 100
-  rois: 64
-  pool: 5
-  head_width: 256
-  detections: 100
-  least_score: 0.05
-  jitter: {scale: [1.0, 1.0], crop: 0.0}
-  repeat_threshold: 0.0
-  train: {steps: 400, epochs: null, batch: 4, optimizer: adamw, lr: 1.0e-3, lr_batch: 4, weight_decay: 1.0e-4, warmup: 50, decay: cosine, clip: 1.0, ema: null}
-
+# How detectors are scored.
 evaluate:
-  split: val             # or test, once the settings are chosen
-  diffusiondet: {boxes: 200, steps: 4}
+  split: val                    # The held-out images for scores and fidelity. (val, test)
+  diffusiondet:                 # DiffusionDet at test time.
+    boxes: 200                  # Random boxes to start from.
+    steps: 4                    # Denoising steps.
 
+# The moves that layouts get, and real images too under the equal rule.
+augment:
+  flip: 0.5                     # The chance of a left-right flip.
+  shift: [0.16, 0.28]           # The furthest shift, as fractions of width and height.
+
+# The diffusion model that draws the boxes named in its prompt.
+generator:
+  base: null                    # A Stable Diffusion folder or Hugging Face name, or null for a small model from scratch.
+  released: null                # A checkpoint in the authors' format, used with no fine-tuning.
+  size: [128, 96]               # The width and height of generated images.
+  grid: [64, 48]                # Location bins across and down.
+  conditioning: tokens+canvas   # How the layout reaches the model. (tokens, tokens+canvas)
+  views: true                   # Name the camera in the prompt, where the data has one.
+  weather: false                # Name the weather and the time of day, where the data has them.
+  boxes: 2d                     # Two corners for each box, or the eight projected ones where the data has them. (2d, 3d)
+  scratch:                      # The small model that is built when there is no base.
+    widths: [48, 64]            # The U-Net's channels at each resolution, in multiples of 16.
+    text_width: 64              # The text encoder's width.
+    text_layers: 2              # The text encoder's layers.
+    prompt_tokens: 112          # The longest prompt.
+
+# How the generator learns from the real images.
+finetune:
+  steps: 700                    # Gradient steps, whatever the budget.
+  epochs: null                  # Passes over the budget's real images.
+  batch: 4                      # Images in each step.
+  optimizer: muon               # The optimiser. (adamw, sgd, muon)
+  lr: 0.003                     # The peak learning rate.
+  lr_batch: 4                   # The batch that lr is right for.
+  weight_decay: 0.01            # The optimiser's weight decay.
+  warmup: 30                    # Steps of linear warm-up.
+  decay: cosine                 # cosine, or a list of the fractions of the run at which the rate drops tenfold.
+  clip: 1.0                     # The largest gradient norm, or null.
+  ema: null                     # The decay of a moving average of the weights, or null.
+  text_lr: 0.001                # The rate of the text encoder's top layer.
+  text_layer_decay: 0.95        # The factor on that rate for each layer further down.
+  flip: 0.5                     # The share of images that are mirrored.
+  empty_prompt: 0.1             # The share of images shown with no layout, which guidance needs.
+  reweighting:                  # The paper's weights on the loss inside boxes.
+    w: 2.0                      # How much more a box's cells weigh than the background's.
+    p: 0.2                      # How much more small boxes weigh than large ones.
+    normalize: true             # Scale each image's weights to a mean of 1.
+  tune: all                     # Which weights move. (all, tokens, lora)
+  lora_rank: 16                 # The rank of those updates.
+  freeze_tokens: false          # Keep the location tokens at their start, as one of the paper's ablations does.
+  untrained_text: false         # Start the text encoder from random weights, as another does.
+
+# The layouts that the generator is asked to draw.
+layouts:
+  per_image: 64                 # New images for each real one.
+  enough: 1300                  # Make fewer for each image once there would be this many in all.
+  placing:                      # Which objects are added to a layout or pasted into an image.
+    added: 6                    # How many to add to each image, where there is room.
+    rarity: 1.0                 # 0 picks classes as often as they occur, and 1 picks all alike.
+    favour: {}                  # A factor on that for each class that you name, such as {bus: 3}.
+  min_area: 0.002               # Boxes under this fraction of the image are not asked for.
+  rearrange: 0.5                # The share of a layout's boxes that give way to another of their class, elsewhere.
+  real_backgrounds: 0.0         # The share of images that are inpainted into the real one.
+  redraw: 0.5                   # The share of such an image's objects that are redrawn.
+  restage:                      # Layouts that are asked for under other conditions than their source's.
+    night: 0.0                  # The share asked for at night.
+    rain: 0.0                   # The share asked for in rain.
+  per_shard: 256                # Images in a shard.
+
+# How images are sampled from the generator.
+sampler:
+  name: ddim                    # The solver. (plms, dpm, ddim)
+  steps: 4                      # Denoising steps.
+  guidance: 1.0                 # The scale of classifier-free guidance.
+  guided: 1.0                   # The share of the steps, from the first, that are guided.
+  fast: false                   # Use dpm with 20 guided steps in place of these.
+  as_released: true             # Sample a released checkpoint with its own solver, steps and guidance.
+
+# How an arm's extra images join its real ones.
+mix:
+  share: 0.5                    # Their share of the images that a detector sees.
+  real_finish: 0.0              # The last part of training, which sees real images alone.
+
+# A check of the synthetic labels by a detector that saw only the budget's real images.
+audit:
+  by: []                        # One detector in a list, or [] for no audit. (faster_rcnn, diffusiondet)
+  action: ignore                # What happens to a doubted region. (report, drop, ignore)
+  seen: 0.3                     # A box counts as drawn if the auditor gives it this score.
+  sure: 0.8                     # An object with no box counts as there if the auditor gives it this score.
+
+# How the generator's images are measured.
 fidelity:
-  images: null           # a seeded sample of this many held-out layouts; null takes all
-  min_area: 0.0
-  boxes: null
-  moved: true            # also score flipped and shifted layouts
-  inception: null        # standard gives FID
-  dinov2: facebook/dinov2-small
-  dinov2_side: 112
+  images: null                  # How many held-out layouts to generate, or null for all.
+  min_area: 0.0                 # Boxes under this fraction of the image are not asked for, and are ignored on both sides.
+  boxes: null                   # Use only layouts with [least, most] boxes, once small ones are left out.
+  moved: true                   # Also score flipped and shifted layouts.
+  inception: null               # standard gives FID.
+  dinov2: facebook/dinov2-small  # A DINOv2 model for a second distance, or null.
+  dinov2_side: 112              # The side of the images that it sees, a multiple of 14.
 
-runtime:                 # changing these reruns nothing
-  device: auto
-  precision: fp32
-  compile: false         # the generator, on a GPU
-  jobs: 2                # the most stages side by side
-  processes: 1           # for each training or sampling stage
-  threads: null          # for each process; null shares the cores
-  workers: 0
-  device_batch: 8
-  gradient_checkpointing: false
-  checkpoint_seconds: 30
-  retries: 2
-  dask: null             # a Dask scheduler's address
+# The paste arm, which pastes the budget's own objects into its images.
+paste:
+  per_image: 64                 # New images for each real one.
+  enough: 1300                  # Make fewer for each image once there would be this many in all.
+  placing:                      # Which objects are added to a layout or pasted into an image.
+    added: 6                    # How many to add to each image, where there is room.
+    rarity: 1.0                 # 0 picks classes as often as they occur, and 1 picks all alike.
+    favour: {}                  # A factor on that for each class that you name, such as {bus: 3}.
+  size: [128, 96]               # The width and height of its images.
+
+# The repeat arm, which shows images that hold rare classes more often.
+repeat:
+  threshold: 1.0                # Images are repeated if they hold a class that is in less than this share of them.
+
+# Faster R-CNN.
+faster_rcnn:
+  size: [128, 96]               # Every image is stretched to this width and height.
+  backbone:                     # An ImageNet ResNet with frozen batch norm, or a Swin transformer, under a feature pyramid.
+    name: resnet18              # The architecture. (resnet18, resnet34, resnet50, resnet101, swin_tiny, swin_small, swin_base)
+    weights: timm/resnet18.a1_in1k  # A timm repository on Hugging Face, or a safetensors file with timm's key names.
+    stages: 2                   # How many residual stages are kept, from 2 to 4.
+    width: 64                   # The pyramid's channels.
+  start: null                   # Your own weights to start from, in place of ImageNet's.
+  jitter:                       # Multi-scale and crop augmentation.
+    scale: [1.0, 1.0]           # Each batch is seen at the detector's size times a factor from this range.
+    crop: 0.0                   # The chance that an image is first cut to a window of 60 to 100% of each side.
+  repeat_threshold: 0.0         # Repeat-factor sampling in every arm, as LVIS recipes have it.
+  train:                        # How long and how fast a model trains.
+    steps: 400                  # Gradient steps, whatever the budget.
+    epochs: null                # Passes over the budget's real images.
+    batch: 4                    # Images in each step.
+    optimizer: adamw            # The optimiser. (adamw, sgd, muon)
+    lr: 0.001                   # The peak learning rate.
+    lr_batch: 4                 # The batch that lr is right for.
+    weight_decay: 0.0001        # The optimiser's weight decay.
+    warmup: 50                  # Steps of linear warm-up.
+    decay: cosine               # cosine, or a list of the fractions of the run at which the rate drops tenfold.
+    clip: 1.0                   # The largest gradient norm, or null.
+    ema: null                   # The decay of a moving average of the weights, or null.
+  mmdet: null                   # Null is torchvision's model.
+  anchor: 8                     # The anchors' side at stride 4, in pixels.
+  proposals: 100                # Regions kept in an image at test time.
+  rois: 64                      # Regions sampled in an image for the head's loss.
+  pool: 5                       # Cells along each side of a pooled region.
+  head_width: 256               # The width of the box head's layers.
+  detections: 100               # The most detections in an image.
+  least_score: 0.05             # The lowest score that is kept.
+
+# DiffusionDet.
+diffusiondet:
+  size: [128, 96]               # Every image is stretched to this width and height.
+  backbone:                     # An ImageNet ResNet with frozen batch norm, or a Swin transformer, under a feature pyramid.
+    name: resnet18              # The architecture. (resnet18, resnet34, resnet50, resnet101, swin_tiny, swin_small, swin_base)
+    weights: timm/resnet18.a1_in1k  # A timm repository on Hugging Face, or a safetensors file with timm's key names.
+    stages: 2                   # How many residual stages are kept, from 2 to 4.
+    width: 48                   # The pyramid's channels.
+  start: null                   # Your own weights to start from, in place of ImageNet's.
+  jitter:                       # Multi-scale and crop augmentation.
+    scale: [1.0, 1.0]           # Each batch is seen at the detector's size times a factor from this range.
+    crop: 0.0                   # The chance that an image is first cut to a window of 60 to 100% of each side.
+  repeat_threshold: 0.0         # Repeat-factor sampling in every arm, as LVIS recipes have it.
+  train:                        # How long and how fast a model trains.
+    steps: 1000                 # Gradient steps, whatever the budget.
+    epochs: null                # Passes over the budget's real images.
+    batch: 2                    # Images in each step.
+    optimizer: muon             # The optimiser. (adamw, sgd, muon)
+    lr: 0.002                   # The peak learning rate.
+    lr_batch: 2                 # The batch that lr is right for.
+    weight_decay: 0.0001        # The optimiser's weight decay.
+    warmup: 50                  # Steps of linear warm-up.
+    decay: cosine               # cosine, or a list of the fractions of the run at which the rate drops tenfold.
+    clip: 1.0                   # The largest gradient norm, or null.
+    ema: null                   # The decay of a moving average of the weights, or null.
+  proposals: 120                # Noisy boxes in an image in training.
+  stages: 4                     # The decoder's layers.
+  heads: 4                      # The decoder's attention heads.
+  pool: 4                       # Cells along each side of a pooled region.
+  pool_samples: 2               # Samples along each side of such a cell.
+  level_size: 256               # A box with this side, in pixels, is pooled at stride 16.
+  dynamic_width: 8              # The channels of the dynamic convolution.
+  feedforward_width: 128        # The width of the decoder's feed-forward layers.
+  signal_scale: 2.0             # Boxes are mapped to plus or minus this before noise is added.
+  init: still                   # The decoder's starting weights. (xavier, still)
+  federated: null               # For LVIS, how many classes each step's loss covers.
+
+# The Faster R-CNN that measures fidelity.
+judge:
+  size: [128, 96]               # Every image is stretched to this width and height.
+  backbone:                     # An ImageNet ResNet with frozen batch norm, or a Swin transformer, under a feature pyramid.
+    name: resnet18              # The architecture. (resnet18, resnet34, resnet50, resnet101, swin_tiny, swin_small, swin_base)
+    weights: timm/resnet18.a1_in1k  # A timm repository on Hugging Face, or a safetensors file with timm's key names.
+    stages: 2                   # How many residual stages are kept, from 2 to 4.
+    width: 64                   # The pyramid's channels.
+  start: null                   # Your own weights to start from, in place of ImageNet's.
+  jitter:                       # Multi-scale and crop augmentation.
+    scale: [1.0, 1.0]           # Each batch is seen at the detector's size times a factor from this range.
+    crop: 0.0                   # The chance that an image is first cut to a window of 60 to 100% of each side.
+  repeat_threshold: 0.0         # Repeat-factor sampling in every arm, as LVIS recipes have it.
+  train:                        # How long and how fast a model trains.
+    steps: 400                  # Gradient steps, whatever the budget.
+    epochs: null                # Passes over the budget's real images.
+    batch: 4                    # Images in each step.
+    optimizer: adamw            # The optimiser. (adamw, sgd, muon)
+    lr: 0.001                   # The peak learning rate.
+    lr_batch: 4                 # The batch that lr is right for.
+    weight_decay: 0.0001        # The optimiser's weight decay.
+    warmup: 50                  # Steps of linear warm-up.
+    decay: cosine               # cosine, or a list of the fractions of the run at which the rate drops tenfold.
+    clip: 1.0                   # The largest gradient norm, or null.
+    ema: null                   # The decay of a moving average of the weights, or null.
+  mmdet: null                   # Null is torchvision's model.
+  anchor: 8                     # The anchors' side at stride 4, in pixels.
+  proposals: 100                # Regions kept in an image at test time.
+  rois: 64                      # Regions sampled in an image for the head's loss.
+  pool: 5                       # Cells along each side of a pooled region.
+  head_width: 256               # The width of the box head's layers.
+  detections: 100               # The most detections in an image.
+  least_score: 0.05             # The lowest score that is kept.
+
+watch_source: false             # Also rerun a stage when the code that it imports is edited.
+
+# How the work meets the hardware.
+runtime:
+  device: auto                  # Where models run. (auto, cpu, cuda)
+  precision: fp32               # Of training and sampling. (fp32, bf16, fp16)
+  compile: false                # On a GPU, run the generator through torch.compile.
+  jobs: 2                       # The most stages that run side by side.
+  processes: 1                  # Processes, and so GPUs, that one training or sampling stage spans.
+  threads: null                 # CPU threads for each process.
+  workers: 0                    # Further processes that load the batches of each training process.
+  device_batch: 8               # The most images on a device at once.
+  gradient_checkpointing: false  # Fine-tune in less memory, and more time.
+  checkpoint_seconds: 30.0      # The time between a training's checkpoints.
+  retries: 2                    # More tries for a stage that fails for a reason other than bad input.
+  fork: true                    # Start stages from a process that has already imported torch.
+  dask: null                    # The address of a Dask scheduler, whose workers then run the stages.

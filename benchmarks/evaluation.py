@@ -12,7 +12,7 @@ from benchmarks.measure import show
 from detection.data.record import Box, Category, Record
 from detection.evaluation.detections import Detections
 from detection.evaluation.metrics import Scorer
-from tasks.planning.timing import timed
+from tasks.engine.progress import timed
 
 IMAGES, BOXES, DETECTIONS, CLASSES = 15_000, 8, 100, 10
 

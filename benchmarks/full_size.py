@@ -20,9 +20,9 @@ from geodiffusion.finetuning import TrainingExamples, parameter_groups
 from geodiffusion.latents import Latents, encode_mirrors, write_latents
 from geodiffusion.probes import fidelity_layout
 from geodiffusion.sampler import generate
+from tasks.engine.progress import timed
 from tasks.graph import Job
 from tasks.params import Params
-from tasks.planning.timing import timed
 from tasks.training.loop import train
 
 

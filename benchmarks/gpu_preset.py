@@ -16,10 +16,9 @@ from benchmarks.blanks import write_base, write_resnet50
 from benchmarks.measure import show
 from benchmarks.stages import FINETUNE, SPLIT, change, run, workspace
 from detection.base.files import read_json, write_json
-from tasks.engine.progress import Progress
+from tasks.engine.progress import Progress, timed
 from tasks.graph import Job
 from tasks.planning.estimate import Estimator
-from tasks.planning.timing import timed
 
 COPIES = {"train": 8, "val": 4}
 DETECTOR = "{backbone: {weights: resnet50.safetensors}, train: {steps: 40, epochs: null, lr: 1.0e-5}}"

@@ -11,9 +11,9 @@ from benchmarks.stages import run, workspace
 from detection.checkpoint import new_detector
 from detection.data.mix import KEEP_DECODED_BELOW, Example, Mix
 from detection.data.shards import Shards, shard_path, write_shard
+from tasks.engine.progress import timed
 from tasks.graph import Job
 from tasks.params import Params
-from tasks.planning.timing import timed
 from tasks.training.loop import train
 
 
@@ -22,8 +22,8 @@ def _waiting(name: str, params: Params, real: Shards, steps: int) -> None:
     settings, waited = params.faster_rcnn, list[float]()
     mix = Mix(real, None, size=settings.size, batch=settings.train.batch, rule="equal", augment=params.augment, seed=0)
 
-    def batches(step: int) -> list[Example]:
-        seconds, batch = timed(lambda: mix(step))
+    def batches(step: int, places: range) -> list[Example]:
+        seconds, batch = timed(lambda: mix(step, places))
         waited.append(seconds)
         return batch
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from tasks.planning.timing import timed
+from tasks.engine.progress import timed
 
 
 def peak_gb() -> float:

@@ -21,8 +21,8 @@ from geodiffusion.probes import fidelity_layout
 from geodiffusion.prompt import emptied
 from geodiffusion.sampler import starting_noise, velocity
 from geodiffusion.settings import Sampler
+from tasks.engine.progress import timed
 from tasks.graph import Job
-from tasks.planning.timing import timed
 from tasks.training.sampling import Sampling
 
 GUIDANCE = 1.5

@@ -1,6 +1,6 @@
 """Sampling and fine-tuning at Stable Diffusion 1.5's architecture, with random weights, against stock diffusers.
 
-It needs only torch, diffusers, transformers and Accelerate, and uses a GPU if there is one.
+It uses a GPU if there is one.
 """
 
 import argparse
@@ -9,7 +9,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from statistics import median
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -26,8 +25,9 @@ from geodiffusion.compiling import uncompiled
 from geodiffusion.location import Grid
 from geodiffusion.model import Generator, TrainingExample
 from geodiffusion.sampler import generate
+from geodiffusion.settings import GeneratorSettings, Sampler, SmallModel
 from geodiffusion.small import small_tokenizer
-from tasks.planning.timing import timed
+from tasks.engine.progress import timed
 
 SCHEDULE = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear", "steps_offset": 1}
 SCHEDULE |= {"skip_prk_steps": True, "clip_sample": False}
@@ -37,14 +37,11 @@ TINY_UNET |= {"down_block_types": ["DownBlock2D"], "up_block_types": ["UpBlock2D
 
 
 def _generator(size: tuple[int, int], tiny: bool) -> Generator:
-    short: Any = SimpleNamespace(prompt_tokens=77)
-    tokenizer, width = small_tokenizer(short, ["car"]), 24 if tiny else 768
+    tokenizer, width = small_tokenizer(SmallModel(prompt_tokens=77), ["car"]), 24 if tiny else 768
     tokenizer.add_tokens(GRID.tokens)
     text: dict[str, Any] = {"hidden_size": width, "intermediate_size": 4 * width, "num_attention_heads": 12}
     vae: dict[str, Any] = {"down_block_types": ["DownEncoderBlock2D"] * 4, "up_block_types": ["UpDecoderBlock2D"] * 4}
-    settings: Any = SimpleNamespace(
-        size=size, grid=(400, 228), conditioning="tokens", views=True, weather=False, boxes="2d"
-    )
+    settings = GeneratorSettings.model_construct(base="random weights", size=size, grid=(400, 228))
     return Generator(
         settings,
         ["car"],
@@ -126,7 +123,7 @@ class Bench:
         """The stock pipeline gets weights of the same precision, which is faster for it than autocast."""
         generator = self.generator.eval().for_sampling(self.device, self.dtype)
         stock, prompts = Stock(generator), [self.layouts[0].prompt] * stock_images
-        sampler: Any = SimpleNamespace(name=ours[0], steps=ours[1], guidance=5.0, guided=1.0, effective=lambda: sampler)
+        sampler = Sampler(name=ours[0], steps=ours[1])
 
         def prepare(side: str) -> None:
             if side != "stock":

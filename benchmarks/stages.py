@@ -7,8 +7,8 @@ from pathlib import Path
 
 from detection.base.files import read_json
 from flows.environment import prepare_environment
-from flows.workspace.home import PRESETS
 from flows.workspace.params_file import edited, parse_setting
+from flows.workspace.presets import preset_text
 from tasks.engine.context import Summary
 from tasks.engine.execute import execute
 from tasks.engine.stamps import write_stamps
@@ -30,7 +30,7 @@ def change(*settings: str) -> Params:
 def workspace(*settings: str, preset: str = "cpu") -> Iterator[Params]:
     prepare_environment()
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(tempfile.mkdtemp(dir=scratch)):
-        Path("params.yaml").write_text((PRESETS / f"{preset}.yaml").read_text())
+        Path("params.yaml").write_text(preset_text(preset))
         yield change(*settings)
 
 

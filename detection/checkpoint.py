@@ -1,8 +1,7 @@
 """Make a detector from its settings, or from a saved folder."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file
@@ -10,21 +9,14 @@ from torch import Tensor
 
 from detection.base.errors import InputError
 from detection.base.files import read_json
+from detection.detectors import DETECTORS
 from detection.detectors.backbone import load_imagenet
-from detection.detectors.diffusiondet.model import DiffusionDet
-from detection.detectors.faster_rcnn.mmdet.adapter import MMDetector
-from detection.detectors.faster_rcnn.mmdet.configs import BUILT_IN, model_config
-from detection.detectors.faster_rcnn.model import FasterRCNN
 from detection.detectors.interface import FORMAT_VERSION, Detector
-from detection.detectors.settings import DiffusionDetSettings, FasterRCNNSettings
-
-AnySettings = FasterRCNNSettings | DiffusionDetSettings
+from detection.detectors.kind import DetectorKind, DetectorSettings, Locate
 
 
-def _built(settings: AnySettings, class_names: Sequence[str], mmdet: dict[str, Any] | None) -> Detector:
-    if isinstance(settings, DiffusionDetSettings):
-        return DiffusionDet(settings, class_names)
-    return MMDetector(settings, class_names, mmdet) if mmdet else FasterRCNN(settings, class_names)
+def kind_of(settings: DetectorSettings) -> DetectorKind:
+    return next(kind for kind in DETECTORS.values() if kind.settings is type(settings))
 
 
 def _weights(path: Path) -> dict[str, Tensor]:
@@ -39,24 +31,23 @@ def _start_from(detector: Detector, path: Path, class_layers: set[str]) -> None:
     state, own = _weights(path), detector.state_dict()
     state |= {f"model.{key}": value for key, value in state.items()}  # torchvision's and mmdet's own key names.
     named = read_json(path / "detector.json")["class_names"] if (path / "detector.json").is_file() else None
-    kept = own.keys() - {"unmatched"} - (set() if named == detector.class_names else class_layers)
+    kept = own.keys() - detector.training_stats.keys() - (set() if named == detector.class_names else class_layers)
     if unfit := sorted(key for key in kept if key not in state or state[key].shape != own[key].shape):
         raise InputError(f"start: {path} does not fit this detector in {len(unfit)} tensors, such as {unfit[0]}")
     detector.load_state_dict({key: state[key] for key in kept}, strict=False)
 
 
-def new_detector(settings: AnySettings, class_names: Sequence[str], located: Callable[[str], str] = str) -> Detector:
-    """A detector ready to train. `located` says where a path in the settings is found."""
-    mmdet = None
-    if isinstance(settings, FasterRCNNSettings) and settings.mmdet:
-        mmdet = model_config(settings, settings.mmdet if settings.mmdet == BUILT_IN else located(settings.mmdet))
-    detector = _built(settings, class_names, mmdet)
+def new_detector(settings: DetectorSettings, class_names: Sequence[str], locate: Locate = str) -> Detector:
+    """A detector ready to train."""
+    kind = kind_of(settings)
+    blueprint = kind.blueprint(settings, locate)
+    detector = kind.build(settings, class_names, blueprint)
     if settings.start is None:
-        load_imagenet(detector.body, located(settings.backbone.weights), settings.backbone.name)
+        load_imagenet(detector.body, locate(settings.backbone.weights), settings.backbone.name)
     else:
-        wider = _built(settings, [*class_names, "one more"], mmdet).state_dict()
+        wider = kind.build(settings, [*class_names, "one more"], blueprint).state_dict()
         class_layers = {key for key, value in detector.state_dict().items() if value.shape != wider[key].shape}
-        _start_from(detector, Path(located(settings.start)), class_layers)
+        _start_from(detector, Path(locate(settings.start)), class_layers)
     return detector
 
 
@@ -67,8 +58,8 @@ def load_detector(folder: Path) -> Detector:
         about = read_json(folder / "detector.json")
         if about["format_version"] > FORMAT_VERSION:
             raise InputError(f"{folder} has format version {about['format_version']}: upgrade geodiffusion to read it")
-        kind = FasterRCNNSettings if about["kind"] == FasterRCNN.kind else DiffusionDetSettings
-        detector = _built(kind(**about["settings"]), about["class_names"], about.get("mmdet"))
+        kind = DETECTORS[about["kind"]]
+        detector = kind.build(kind.settings(**about["settings"]), about["class_names"], about)
         detector.load_state_dict(_weights(folder))
         detector.class_ids, detector.pixel_range = about["class_ids"], about.get("pixel_range")
     except (ValueError, KeyError, TypeError, RuntimeError) as error:

@@ -65,9 +65,13 @@ def parser() -> argparse.ArgumentParser:
     add("stage", nargs="?", default="report", metavar="STAGE", help="stop at this stage or kind of stage")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="change params.yaml first")
 
-    add = command("status", "experiment", "list the stages that a run would compute")
-    add("--json", action="store_true", help='print {"stale": [names], "cached": [names]}')
+    add = command("status", "experiment", "list the stages that a run would compute, and why")
+    add("--json", action="store_true", help='print {"stale": [names], "cached": [names], "reasons": {name: why}}')
     add("--estimate", action="store_true", help="time a few steps here, and quote hours and disk for them")
+
+    add = command("upgrade", "experiment", "bring a workspace up to this release, and say what will rerun and why")
+    add("--dry-run", action="store_true", help="only say so")
+    add("--keep", action="append", default=[], metavar="STAGE", help="accept a stage, or a kind of stage, as it is")
 
     add = command("serve", "experiment", "run on a schedule, with Prefect's pages")
     add("--cron", required=True, metavar="EXPR", help="such as '0 2 * * *'")
@@ -146,13 +150,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     except MemoryError:
         print("error: this machine has too little free memory for that input", file=sys.stderr)
     except BaseException as error:
-        if isinstance(error, KeyboardInterrupt) or type(error).__name__ == "TerminationSignal":  # Prefect's.
+        from flows.disk import explain
+        from flows.running.prefect_adapter import is_termination
+
+        if isinstance(error, KeyboardInterrupt) or is_termination(error):
             print("Interrupted. The same command carries on from here.", file=sys.stderr)
             return 130
-        from flows.disk import explain
-
         if not (cause := explain(error, getattr(args, "out", None) or getattr(args, "dir", Path.cwd()))):
             raise
-        # The flow tries a stage again after a fault, and not after an error.
-        print(f"{'fault' if args.command == 'stage' else 'error'}: {cause}", file=sys.stderr)
+        print(f"error: {cause}", file=sys.stderr)
     return 2

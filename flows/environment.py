@@ -24,6 +24,8 @@ DEFAULTS = {
 }
 END_WITH_STDIN = "GEODIFFUSION_END_WITH_STDIN"
 """Set for a stage whose standard input is a pipe from the flow, and closes however the flow ends."""
+OUTCOME = "GEODIFFUSION_OUTCOME"
+"""The file in which a stage tells the flow how it ended."""
 
 
 def prepare_environment() -> None:

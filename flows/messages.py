@@ -4,6 +4,8 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from detection.detectors import DETECTORS
+from tasks.arms import ARMS
 from tasks.graph import Job
 
 Summary = dict[str, Any]
@@ -32,12 +34,19 @@ def counts(summary: Summary) -> str:
 
 
 def closing_words(report: Summary) -> str:
-    scores = {(row["detector"], row["budget"], row["arm"]): row["mAP"] for row in report["means"]}
+    def marked(arm: str) -> str:
+        return arm + "*" * (ARMS[arm].generator == "all")
+
+    def named(row: Summary) -> str:
+        """A detector's key, unless that would misname the model that was trained."""
+        return row["detector"] if row["model"] == DETECTORS[row["detector"]].title else row["model"]
+
+    scores = {(named(row), row["budget"], row["arm"]): row["mAP"] for row in report["means"]}
     arms = list(dict.fromkeys(arm for _, _, arm in scores))
-    lines = [f"\n{'mAP on ' + report['split']:<20}" + "".join(f"{arm + '*' * (arm == 'full'):>8}" for arm in arms)]
+    lines = [f"\n{'mAP on ' + report['split']:<20}" + "".join(f"{marked(arm):>8}" for arm in arms)]
     for detector, budget in dict.fromkeys(key[:2] for key in scores):
         lines.append(f"{detector:<14}{budget:>5}%" + "".join(f"{scores[detector, budget, arm]:8.1f}" for arm in arms))
-    if "full" in arms:
+    if any(marked(arm) != arm for arm in arms):
         lines.append("* Its generator saw all the training data.")
     if report["drawn"]:
         lines.append("The scenes are drawn, not photographed.")
@@ -45,8 +54,7 @@ def closing_words(report: Summary) -> str:
         lines.append(f"\n{'Gain over real':<28}{'mAP':>6}  {'interval':<16}verdict")
         for row in report["gains"]:
             span = "none" if row["low"] is None else f"{row['low']:+.1f} to {row['high']:+.1f}"
-            name = f"{row['detector']:<14}{row['budget']:>5}% {row['arm'] + '*' * (row['arm'] == 'full'):<7}"
+            name = f"{named(row):<14}{row['budget']:>5}% {marked(row['arm']):<7}"
             lines.append(f"{name}{row['gain']:+6.1f}  {span:<16}{row['verdict']}")
-    return "\n".join(
-        [*lines, "", report["sentence"], *report["caveats"], f"Report: {Job('report').output.resolve() / 'index.html'}"]
-    )
+    page = Job("report").output.resolve() / "index.html"
+    return "\n".join([*lines, "", report["sentence"], *report["caveats"], f"Report: {page}"])

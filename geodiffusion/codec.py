@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pixel_shuffle, pixel_unshuffle
 
 from geodiffusion.pretrained import load_part
-from geodiffusion.shapes import FOLD
+from geodiffusion.settings import FOLD
 
 
 class Codec(nn.Module):
@@ -23,7 +23,7 @@ class Codec(nn.Module):
     def load(cls, base: str | Path | None) -> "Codec":
         if base is None:
             return cls()
-        from diffusers import AutoencoderKL  # Seconds that folded pixels do not need.
+        from diffusers import AutoencoderKL  # Imported here because it is slow, and only a VAE needs it.
 
         return cls(load_part(AutoencoderKL, base, "vae"))
 

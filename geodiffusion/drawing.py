@@ -1,7 +1,8 @@
 """Images for layouts in the authors' JSON form. `docs/generating.md` describes it."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,24 +11,27 @@ import torch
 from PIL import Image
 
 from detection.base.errors import InputError, first_few
+from detection.base.files import write_json
 from detection.base.seeds import rng_for, seed_for
+from detection.data.exports.coco import write_file
 from detection.data.formats.source import number
 from detection.data.geometry import clipped, resized
 from detection.data.images import decode
+from detection.data.overlay import overlay
 from detection.data.photos import BrokenImage, read_photo, survey
-from detection.data.record import Box, Record
+from detection.data.record import Box, Category, Record
 from geodiffusion.checkpoint import load_generator
-from geodiffusion.defaults import sampler_for
 from geodiffusion.inpainting import Background, background
-from geodiffusion.layouts import Request
+from geodiffusion.layouts import CUT_BOXES, CUT_LAYOUTS, Request
 from geodiffusion.model import Generator
 from geodiffusion.prompt import CORNER_ORDER, TIMES, VIEWS, WEATHERS, class_words
-from geodiffusion.sampler import generate
+from geodiffusion.sampler import generate, sampler_for
 from geodiffusion.settings import Sampler
 
 CHOICES = {"camera": VIEWS, "weather": WEATHERS, "timeofday": TIMES}
 KEYS = ("bbox", *CHOICES, "image", "redraw", "seed")
 MAX_BOXES = 1000
+NO_CAMERA = "layouts drawn without their camera, as the generator learned none"
 
 
 class BadLayout(InputError):
@@ -96,7 +100,9 @@ def _request(generator: Generator, layout: Any, index: int, seed: int) -> tuple[
         raise ValueError("seed must be a whole number, 0 or more")
     view, weather, time = (_condition(layout, key, key == "camera" or style.weather) for key in CHOICES)
     ordered = tuple(boxes[at] for at in sorted(range(len(boxes)), key=lambda at: at not in chosen))
-    whole = Record(f"{index:05d}", 1, 1, ordered, view=view, weather=weather, time=time, seed=own_seed)
+    whole = Record(
+        f"{index:05d}", 1, 1, ordered, view=view, weather=weather, time=time, seed=own_seed, origin="generated"
+    )
     whole, first = resized(whole, generator.settings.size), len(set(chosen))
     told = generator.prompter.fit(whole, rng_for("drawing", own_seed), first)
     if not layout.get("image"):
@@ -122,6 +128,7 @@ class Painter:
         listed = [each["bbox"] for each in layouts if isinstance(each, Mapping) and isinstance(each.get("bbox"), list)]
         names = sorted({str(row[0]) for rows in listed for row in rows if isinstance(row, list) and row})
         spoken = {class_words([name])[0]: name for name in names}
+        self.checkpoint = checkpoint
         self.generator = load_generator(checkpoint, list(spoken.values()) or ["car"])
         self._work: list[tuple[Request, int, Path | None]] = []
         for index, layout in enumerate(layouts):
@@ -158,3 +165,33 @@ def draw(
 ) -> list[Drawing]:
     """One drawing for each layout."""
     return list(Painter(checkpoint, layouts if isinstance(layouts, Mapping) else list(layouts), seed).drawings())
+
+
+def write_drawings(
+    painter: Painter, sampler: Sampler, out: Path, batch: int = 4, progress: Callable[[int], None] = lambda _: None
+) -> dict[str, Any]:
+    """Write `images/`, `overlays/`, `labels.json` in COCO form, and `summary.json`, which this returns."""
+    names = painter.generator.class_names
+    records, cut = list[Record](), list[int]()
+    for folder in ("images", "overlays"):
+        (out / folder).mkdir()
+    for drawing in painter.drawings(sampler, batch):
+        name = f"{drawing.labels.id}.png"
+        drawing.image.save(out / "images" / name)
+        overlay(drawing.image, [(box, names[box.label]) for box in drawing.labels.boxes]).save(out / "overlays" / name)
+        records.append(replace(drawing.labels, file_name=f"images/{name}"))
+        cut.append(drawing.left_out)
+        progress(len(records))
+    write_file(out / "labels.json", records, list(map(Category, names)))
+    summary = {
+        "images": len(records),
+        "boxes": sum(len(record.boxes) for record in records),
+        "checkpoint": str(painter.checkpoint),
+        "sampler": sampler.model_dump(include={"name", "steps", "guidance", "guided"}),
+        "seeds": [record.seed for record in records],
+        "image_format": "png",
+        "dropped": {CUT_BOXES: sum(cut)} if any(cut) else {},
+        "notes": dict(+Counter({CUT_LAYOUTS: sum(map(bool, cut)), NO_CAMERA: painter.unused_cameras})),
+    }
+    write_json(out / "summary.json", summary)
+    return summary

@@ -25,17 +25,24 @@ class TrainingExamples:
     ) -> None:
         self._records, self._latents, self._prompter = records, latents, prompter
         self._settings, self._seed = settings, seed
+        self.batch = settings.batch
 
-    def __call__(self, step: int) -> list[TrainingExample]:
-        rng, examples = rng_for("lessons", self._seed, step), []
-        for index in batch_indices(len(self._records), self._settings.batch, self._seed, step):
-            record, flip = self._records[index], rng.random() < self._settings.flip
-            latent = self._latents.sample(record.id, flip, rng)
+    def __call__(self, step: int, wanted: range | None = None) -> list[TrainingExample]:
+        """Only the `wanted` places of the batch are loaded. Each image's random choices are the same whichever
+        those are."""
+        rng = rng_for("lessons", self._seed, step)
+        examples = []
+        for place, index in enumerate(batch_indices(len(self._records), self.batch, self._seed, step)):
+            record = self._records[index]
+            flip = rng.random() < self._settings.flip
+            noise = self._latents.noise(rng)
             layout = self._prompter.fit(flipped(record) if flip else record, rng)
             if rng.random() < self._settings.empty_prompt:
                 layout = emptied(layout)
-            weights = loss_weights(layout, latent.shape[1], latent.shape[2], self._settings.reweighting)
-            examples.append(TrainingExample(layout, latent.numpy(), weights))
+            if wanted is None or place in wanted:
+                latent = self._latents.sample(record.id, flip, noise)
+                weights = loss_weights(layout, latent.shape[1], latent.shape[2], self._settings.reweighting)
+                examples.append(TrainingExample(layout, latent.numpy(), weights))
         return examples
 
 

@@ -32,12 +32,15 @@ class Latents:
         for path in sorted(folder.glob("*.safetensors")):
             with safe_open(path, "pt") as file:
                 self._places |= {id: (path, row) for row, id in enumerate(json.loads(file.metadata()["ids"]))}
+                _, _, self._moments, *self._shape = file.get_slice("moments").get_shape()
 
-    def sample(self, id: str, flip: bool, rng: np.random.Generator) -> Tensor:
+    def noise(self, rng: np.random.Generator) -> np.ndarray | None:
+        """What `sample` needs to draw from a VAE's posterior. Folded pixels need none."""
+        return rng.standard_normal(self._shape, dtype=np.float32) if self._moments > 1 else None
+
+    def sample(self, id: str, flip: bool, noise: np.ndarray | None) -> Tensor:
         """One sample [C, h, w] of an image's latent."""
         path, row = self._places[id]
         with safe_open(path, "pt") as file:
-            mean, *deviation = file.get_slice("moments")[row, int(flip)].float()
-        if not deviation:
-            return mean
-        return mean + deviation[0] * torch.from_numpy(rng.standard_normal(mean.shape, dtype=np.float32))
+            moments = file.get_slice("moments")[row, int(flip)].float()
+        return moments[0] if noise is None else moments[0] + moments[1] * torch.from_numpy(noise)

@@ -38,7 +38,7 @@ def bare_layout(source: Record, id: str, size: tuple[int, int], seed: int) -> Re
     boxes = tuple(Box(box.label, box.xyxy, corners_3d=box.corners_3d) for box in source.targets)
     conditions = {name: getattr(source, name) for name in ("view", "weather", "time", "group")}
     layout = resized(Record(id, source.width, source.height, boxes, **conditions), size)
-    return replace(layout, seed=seed, source_layout=source.id)
+    return replace(layout, seed=seed, source_layout=source.id, origin="generated")
 
 
 def large_enough(layout: Record, min_area: float) -> Record:
@@ -63,7 +63,7 @@ class Augmenter:
         self.dropped, self.notes = Counter[str](), Counter[str]()
         self.notes["favoured classes with no whole object in the budget"] = self._bank.unmet_favours
         if (settings.restage.night or settings.restage.rain) and not prompter.style.weather:
-            raise InputError("params.yaml: layouts.restage needs a generator with generator.weather: true")
+            raise InputError("layouts.restage needs a generator with generator.weather: true")
 
     def _rearranged(self, layout: Record, rng: np.random.Generator) -> list[Box]:
         boxes = list(layout.boxes)

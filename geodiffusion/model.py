@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,9 +17,7 @@ from geodiffusion.codec import Codec
 from geodiffusion.compiling import compile_blocks
 from geodiffusion.location import Grid
 from geodiffusion.prompt import Prompter, Style
-
-if TYPE_CHECKING:  # So that this runs on a GPU machine that has no pydantic.
-    from geodiffusion.settings import GeneratorSettings, Sampler
+from geodiffusion.settings import GeneratorSettings, Sampler
 
 
 @dataclass(frozen=True)

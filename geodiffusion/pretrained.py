@@ -51,10 +51,15 @@ def load_part(kind: Any, base: str | Path, part: str | None) -> Any:
 
 def load_tokenizer(kind: Any, base: str | Path, embeddings: int) -> Any:
     """Where its files are missing, transformers returns an all but empty tokenizer, and no error."""
+
+    def fits(tokenizer: Any) -> bool:
+        return 0.9 * embeddings <= len(tokenizer) <= embeddings
+
     with loading(f"the tokenizer of {base}"):
-        for cached_only in (True, False):
-            with suppress(*[OSError, ValueError] * cached_only):
-                tokenizer = kind.from_pretrained(str(base), subfolder="tokenizer", local_files_only=cached_only)
-                if 0.9 * embeddings <= len(tokenizer) <= embeddings:
-                    return tokenizer
-        raise ValueError(f"it has {len(tokenizer)} tokens, and the text encoder has {embeddings}")
+        options = {"subfolder": "tokenizer"}
+        with suppress(OSError, ValueError):  # What is cached is used without asking the network.
+            if fits(cached := kind.from_pretrained(str(base), local_files_only=True, **options)):
+                return cached
+        if not fits(tokenizer := kind.from_pretrained(str(base), **options)):
+            raise ValueError(f"it has {len(tokenizer)} tokens, and the text encoder has {embeddings}")
+        return tokenizer

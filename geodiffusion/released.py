@@ -74,4 +74,4 @@ def check_agreement(settings: GeneratorSettings, released: Released) -> None:
     for key in ("grid", "size"):
         if getattr(settings, key) != getattr(own, key):
             ours, theirs = ("×".join(map(str, getattr(side, key))) for side in (settings, own))
-            raise InputError(f"params.yaml: generator.{key} is {ours}, but {settings.released} was trained at {theirs}")
+            raise InputError(f"generator.{key} is {ours}, but {settings.released} was trained at {theirs}")

@@ -1,10 +1,8 @@
 """Layouts to images, with classifier-free guidance."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,9 +14,17 @@ from detection.data.record import Record
 from geodiffusion.inpainting import Background
 from geodiffusion.model import Generator
 from geodiffusion.prompt import emptied
+from geodiffusion.settings import Sampler
 
-if TYPE_CHECKING:  # So that this runs on a GPU machine that has no pydantic.
-    from geodiffusion.settings import Sampler
+FROM_SCRATCH = Sampler(name="ddim", steps=4, guidance=1.0)
+FROM_STABLE_DIFFUSION = Sampler(name="dpm", steps=50, guidance=4.0)
+
+
+def sampler_for(generator: Generator, asked: Sampler | None = None) -> Sampler:
+    """The settings that sampling really uses, which are the ones to record."""
+    if generator.released_sampler and (asked is None or asked.as_released):
+        asked = generator.released_sampler.model_copy(update={"fast": bool(asked and asked.fast)})
+    return (asked or (FROM_SCRATCH if generator.codec.vae is None else FROM_STABLE_DIFFUSION)).effective()
 
 
 def _scheduler(generator: Generator, sampler: Sampler) -> Any:

@@ -1,12 +1,14 @@
-"""The generator's sections of `params.yaml`. Defaults are the paper's, on nuImages."""
+"""The generator's sections of the settings. Defaults are the paper's, on nuImages."""
 
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from detection.data.settings import Count, Extras, Fraction, NonNegative, Positive, Recipe, Settings, Size
-from geodiffusion.shapes import FOLD, NORM_GROUPS
 
+FOLD = 4
+"""A model without a VAE folds squares of this many pixels a side into channels."""
+NORM_GROUPS = 8
 FAST = {"name": "dpm", "steps": 20, "guided": 1.0}
 
 
@@ -14,22 +16,30 @@ class SmallModel(Settings):
     """The small model that is built when there is no base."""
 
     widths: tuple[Annotated[Count, Field(multiple_of=NORM_GROUPS * 2)], ...] = Field(default=(64, 96), min_length=2)
-    """The U-Net's channels at each resolution."""
+    """The U-Net's channels at each resolution, in multiples of 16."""
     text_width: Annotated[Count, Field(multiple_of=4)] = 64
+    """The text encoder's width."""
     text_layers: Count = 2
+    """The text encoder's layers."""
     prompt_tokens: Annotated[Count, Field(ge=32)] = 128
+    """The longest prompt. A 2D box of a one-word class takes three tokens."""
 
 
 class GeneratorSettings(Settings):
+    """The diffusion model that draws the boxes named in its prompt."""
+
     base: str | None
-    """A Stable Diffusion folder or Hugging Face repository. Null starts a small model from scratch."""
+    """A Stable Diffusion folder or Hugging Face name, or null for a small model from scratch. Its weights must be
+    safetensors."""
     released: str | None = None
-    """A checkpoint in the authors' format, to use as it is. It has seen all the data, so it serves the `full` arm."""
+    """A checkpoint in the authors' format, used with no fine-tuning. It has seen all the data, so it serves the
+    `full` arm."""
     size: Size
-    """Width and height of generated images."""
+    """The width and height of generated images. They are multiples of 8 with a base, and of 4 without."""
     grid: tuple[Count, Count] = (400, 228)
     """Location bins across and down."""
     conditioning: Literal["tokens", "tokens+canvas"] = "tokens"
+    """How the layout reaches the model. `tokens` is the paper. A small model needs the canvas too."""
     views: bool = True
     """Name the camera in the prompt, where the data has one."""
     weather: bool = False
@@ -49,28 +59,37 @@ class GeneratorSettings(Settings):
 
 
 class Reweighting(Settings):
+    """The paper's weights on the loss inside boxes. `w: 1` with `p: 0` turns them off."""
+
     w: Positive = 2.0
     """How much more a box's cells weigh than the background's."""
     p: NonNegative = 0.2
     """How much more small boxes weigh than large ones."""
     normalize: bool = True
+    """Scale each image's weights to a mean of 1."""
 
 
 class Finetune(Recipe):
+    """How the generator learns from the real images."""
+
     text_lr: Positive = 3e-5
-    """`lr` is the U-Net's; this is the top layer's of the text encoder."""
+    """The rate of the text encoder's top layer. `lr` is the U-Net's."""
     text_layer_decay: Annotated[Positive, Field(le=1)] = 0.95
+    """The factor on that rate for each layer further down."""
     flip: Fraction = 0.5
+    """The share of images that are mirrored."""
     empty_prompt: Fraction = 0.1
     """The share of images shown with no layout, which guidance needs."""
     reweighting: Reweighting = Reweighting()
     tune: Literal["all", "tokens", "lora"] = "all"
-    """Everything but the VAE; only the added tokens; or those and low-rank updates of every attention layer."""
+    """Which weights move. `all` is the paper. `tokens` moves only the added tokens, and `lora` adds low-rank updates
+    of every attention layer. Those two need less memory, and a higher rate."""
     lora_rank: Count = 16
+    """The rank of those updates."""
     freeze_tokens: bool = False
-    """Keep the location tokens at their sine-cosine start."""
+    """Keep the location tokens at their start, as one of the paper's ablations does."""
     untrained_text: bool = False
-    """Start the text encoder from random weights."""
+    """Start the text encoder from random weights, as another does."""
 
     @model_validator(mode="after")
     def _something_is_tuned(self) -> Self:
@@ -82,16 +101,20 @@ class Finetune(Recipe):
 
 
 class Sampler(Settings):
+    """How images are sampled from the generator."""
+
     name: Literal["plms", "dpm", "ddim"] = "plms"
+    """The solver."""
     steps: Annotated[Count, Field(le=500)] = 100
+    """Denoising steps."""
     guidance: Annotated[Positive, Field(ge=1)] = 5.0
-    """1 is no guidance, at half the cost."""
+    """The scale of classifier-free guidance. 1 is no guidance, at half the cost."""
     guided: Annotated[Fraction, Field(gt=0)] = 1.0
-    """The share of the steps, from the first, that are guided. The rest cost half."""
+    """The share of the steps, from the first, that are guided."""
     fast: bool = False
-    """Use `FAST`'s sampler, steps and guided share in place of these."""
+    """Use `dpm` with 20 guided steps in place of these."""
     as_released: bool = True
-    """Sample a released checkpoint with its own sampler, steps and guidance."""
+    """Sample a released checkpoint with its own solver, steps and guidance."""
 
     @model_validator(mode="after")
     def _something_is_guided(self) -> Self:
@@ -104,24 +127,28 @@ class Sampler(Settings):
 
 
 class Restage(Settings):
-    """The shares of layouts that are asked for under other conditions than their source's."""
+    """Layouts that are asked for under other conditions than their source's. Inpainted ones keep theirs."""
 
     night: Fraction = 0.0
+    """The share asked for at night."""
     rain: Fraction = 0.0
+    """The share asked for in rain."""
 
 
 class Layouts(Extras):
+    """The layouts that the generator is asked to draw. Each starts from a real image's boxes."""
+
     min_area: Fraction = 0.002
-    """Boxes under this fraction of the image are left out of synthetic layouts."""
+    """Boxes under this fraction of the image are not asked for."""
     rearrange: Fraction = 0.0
     """The share of a layout's boxes that give way to another of their class, elsewhere."""
     real_backgrounds: Fraction = 0.0
-    """The share of images that are the real one with some objects redrawn or added, by inpainting."""
+    """The share of images that are inpainted into the real one."""
     redraw: Fraction = 0.5
-    """The share of such an image's boxes that are redrawn."""
+    """The share of such an image's objects that are redrawn."""
     restage: Restage = Restage()
     per_shard: Count = 256
-    """Images in a shard. An interrupted run loses at most one shard."""
+    """Images in a shard. An interrupted run loses at most one shard for each process."""
 
     @model_validator(mode="after")
     def _each_applies_to_some_images(self) -> Self:

@@ -1,9 +1,7 @@
 """Stable Diffusion's parts at a size that a CPU can train from scratch."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from diffusers import DDPMScheduler, UNet2DConditionModel
@@ -11,10 +9,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 from transformers import CLIPTextConfig, CLIPTextModel, PreTrainedTokenizerFast
 
 from geodiffusion.prompt import TEMPLATE_WORDS, class_words
-from geodiffusion.shapes import FOLD, NORM_GROUPS
-
-if TYPE_CHECKING:  # So that this runs on a GPU machine that has no pydantic.
-    from geodiffusion.settings import SmallModel
+from geodiffusion.settings import FOLD, NORM_GROUPS, SmallModel
 
 START, END, UNKNOWN = "<start>", "<end>", "<unknown>"
 SNR_DIVISOR = 9

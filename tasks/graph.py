@@ -1,52 +1,99 @@
-"""Each stage of `dvc.yaml` as a job: what it reads, and where it writes. A test holds the two equal."""
+"""The experiment's graph: every stage's name, axes, settings, inputs, devices and version.
 
+A workspace's `dvc.yaml` is rendered from this, and the stages take their paths from it. It imports no torch.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
+from typing import Any, Literal
+
+from detection.detectors import DETECTORS
+from tasks.arms import ARMS, BASELINE
+from tasks.params import Params
 
 ARTIFACTS = Path("artifacts")
 STAMP = ARTIFACTS / "stamp"
+CONTENTS = ARTIFACTS / "contents"
+"""Digests of the dataset's parts. A stage depends on the part that it reads, so a held-out label retrains nothing."""
 HELD_OUT = Path("held_out.json")
-ARMS = ("real", "subset", "full", "paste", "repeat")
-GENERATED = ("subset", "full")
+AXES = ("detector", "arm", "budget", "draw", "seed")
 
-SETTINGS_READ = {
-    "ingest": ["data"],
-    "encode": ["generator.base", "generator.released", "generator.size"],
-    "split": [],
-    "finetune": ["generator", "finetune"],
-    "sample": ["augment", "layouts", "sampler"],
-    "audit": ["audit.seen", "audit.sure"],
-    "paste": ["paste"],
-    "repeat": ["repeat"],
-    "train": ["{detector}", "rule", "augment"],
-    "evaluate": ["evaluate"],
-    "judge": ["judge", "augment"],
-    "fidelity": ["fidelity", "sampler", "augment", "evaluate.split"],
-    "report_arm": ["budgets", "detectors", "draws", "seeds", "audit"],
-    "report": ["arms", "rule", "verdict"],
+
+@dataclass(frozen=True)
+class Stage:
+    """A kind of stage. In its strings, `{arm}` and `{detector}` are the job's."""
+
+    version: int
+    """Raise it when a change alters what the stage makes. Users' finished stages are then made again."""
+    folder: str | None = None
+    """Its outputs' folder under the arm's. With none, it has one output, which bears its name."""
+    reads: tuple[str, ...] = ()
+    """Its inputs, by the names in `Job.upstream`."""
+    sections: tuple[str, ...] = ()
+    """The settings that DVC watches for it."""
+    stamps: tuple[str, ...] = ()
+    """What DVC cannot watch: files outside the workspace, and settings that concern only some of its jobs."""
+    gpus: Literal["none", "one", "processes"] = "none"
+
+
+_OWN_STAGES = [arm for arm in ARMS.values() if arm.role != "baseline" and not arm.generator]
+
+# In the order of urgency: of the stages that are ready, those at the head of the longest chains start first.
+STAGES = {
+    "stamp": Stage(1),
+    "ingest": Stage(2, sections=("data",), stamps=("source-data",)),
+    "split": Stage(2, "data", ("train", "groups")),
+    "encode": Stage(1, None, ("images",), (), ("source-generator", "settings-encode"), "one"),
+    "finetune": Stage(
+        1, "generator", ("real", "encode"), ("generator", "finetune"), ("source-generator",), "processes"
+    ),
+    "judge": Stage(1, None, ("train",), ("judge", "augment"), ("source-judge", "version-faster_rcnn"), "processes"),
+    "sample": Stage(1, "data", ("real", "generator"), ("augment", "layouts", "sampler"), (), "processes"),
+    "audit": Stage(2, "data", ("real", "samples", "auditor"), (), ("settings-audit",), "one"),
+    **{arm.name: Stage(arm.version, "data", ("real",), (arm.name,) * bool(arm.settings)) for arm in _OWN_STAGES},
+    "train": Stage(
+        1,
+        "detector",
+        ("real", "samples"),
+        ("{detector}", "rule", "augment"),
+        ("version-{detector}", "version-{arm}", "source-{detector}", "settings-mix-{arm}"),
+        "processes",
+    ),
+    "fidelity": Stage(
+        1,
+        "fidelity",
+        ("real", "held_out", "generator", "judge"),
+        ("fidelity", "sampler", "augment", "evaluate.split"),
+        ("source-fidelity",),
+        "one",
+    ),
+    "evaluate": Stage(2, "scores", ("held_out", "detector"), ("evaluate.split",), ("settings-test-{detector}",), "one"),
+    "report_arm": Stage(2, None, ("ingest", "arm"), ("budgets", "detectors", "draws", "seeds"), ("settings-report",)),
+    "report": Stage(2, None, ("ingest", "arms"), ("arms", "rule", "verdict"), ("source-upgrades",)),
 }
-SOURCES_READ = {
-    "ingest": "data",
-    "encode": "generator",
-    "finetune": "generator",
-    "train": "{detector}",
-    "judge": "judge",
-    "fidelity": "fidelity",
-}
-FOLDERS = {
-    **dict.fromkeys(("split", "sample", "audit", "paste", "repeat"), "data"),
-    "finetune": "generator",
-    "fidelity": "fidelity",
-    "train": "detector",
-    "evaluate": "scores",
+VERSIONS = {
+    **{name: stage.version for name, stage in STAGES.items()},
+    **{name: arm.version for name, arm in ARMS.items()},
+    **{name: kind.version for name, kind in DETECTORS.items()},
 }
 NESTED = {"sample": "shards", "audit": "audit"}
 """`train` depends on the folder that holds both, so an audit is upstream of it exactly when there is one."""
+GATHERS = ("report_arm", "report")
+"""They read folders of other stages' outputs and take seconds, so they always start afresh."""
+
+
+def _joined(*parts: object) -> str:
+    return "-".join(str(part) for part in parts if part is not None)
 
 
 @dataclass(frozen=True)
 class Job:
-    """The `full` arm's generator serves every budget, so its `finetune` and `fidelity` have none."""
+    """One stage of an experiment. A generator that serves every budget has none.
+
+    While `dvc.yaml` is rendered, an axis may hold DVC's placeholder, such as `${item.budget}`, in place of a value.
+    """
 
     kind: str
     detector: str | None = None
@@ -56,14 +103,23 @@ class Job:
     seed: int | None = None
 
     @property
+    def stage(self) -> Stage:
+        return STAGES[self.kind]
+
+    @property
     def slug(self) -> str:
         return _joined(self.kind, self.detector, self.arm, self.budget, self.draw, self.seed)
 
     @property
+    def command(self) -> str:
+        options = (f" --{axis} {value}" for axis in AXES if (value := getattr(self, axis)) is not None)
+        return f"geodiffusion stage {self.kind}{''.join(options)}"
+
+    @property
     def output(self) -> Path:
-        if self.kind not in FOLDERS:
+        if not self.stage.folder:
             return ARTIFACTS / self.kind / (self.arm or "")
-        home = ARTIFACTS / (self.arm or "real") / FOLDERS[self.kind]
+        home = ARTIFACTS / (self.arm or BASELINE.name) / self.stage.folder
         if self.kind in NESTED:
             return home / _joined(self.budget, self.draw) / NESTED[self.kind]
         return home / _joined(self.detector, self.budget, self.draw, self.seed)
@@ -74,62 +130,149 @@ class Job:
         return ARTIFACTS / "records" / f"{self.slug}.json"
 
     @property
-    def settings(self) -> list[str]:
-        return [key.format(detector=self.detector) for key in SETTINGS_READ[self.kind]]
+    def contents(self) -> Path | None:
+        """For the stages that cut up the dataset: the digests of the parts."""
+        return CONTENTS / self.slug if self.kind in ("ingest", "split") else None
+
+    @property
+    def sections(self) -> list[str]:
+        return [key.format(detector=self.detector) for key in self.stage.sections]
 
     @property
     def stamps(self) -> list[Path]:
-        source = SOURCES_READ.get(self.kind, "").format(detector=self.detector)
-        names = [f"code-{self.kind}", source and f"source-{source}", self.kind == "train" and f"mix-{self.arm}"]
-        return [STAMP / name for name in names if name]
+        names = (f"version-{self.kind}", *self.stage.stamps)
+        return [STAMP / name.format(detector=self.detector, arm=self.arm) for name in names]
+
+    @property
+    def versions(self) -> dict[str, int]:
+        """The declared versions that its output depends on."""
+        names = [path.name.removeprefix("version-") for path in self.stamps if path.name.startswith("version-")]
+        return {name: VERSIONS[name] for name in names}
+
+    @property
+    def split(self) -> "Job":
+        return Job("split", budget=self.budget, draw=self.draw)
 
     @property
     def extra_data(self) -> "Job":
         """The stage that makes what this job's arm adds to the budget."""
-        kind = "sample" if self.arm in GENERATED else str(self.arm)
-        return Job(kind, None, self.arm, self.budget, self.draw)
+        arm = ARMS[str(self.arm)]
+        if arm.role == "baseline":
+            return self.split
+        return Job("sample" if arm.generator else arm.name, None, self.arm, self.budget, self.draw)
 
     @property
     def generator(self) -> "Job":
-        return Job("finetune", None, self.arm, self.budget if self.arm == "subset" else None, self.draw)
+        budget = self.budget if ARMS[str(self.arm)].generator == "budget" else None
+        return Job("finetune", None, self.arm, budget, self.draw)
 
     @property
     def audit(self) -> Path:
         return replace(self, kind="audit").output
 
-    @property
-    def upstream(self) -> dict[str, "Job"]:
-        """The jobs whose outputs it reads, by the names that the stage knows them by."""
-        if self.kind == "ingest":
-            return {}
-        ingest = {"ingest": Job("ingest")}
-        budget = {**ingest, "split": Job("split", budget=self.budget, draw=self.draw)} if self.budget else ingest
-        samples, generator = {"samples": self.extra_data}, {"generator": self.generator}
-        return {
-            **dict.fromkeys(("encode", "split", "judge", "report_arm", "report"), ingest),
-            **dict.fromkeys(("paste", "repeat"), budget),
-            "finetune": {**budget, "encode": Job("encode")},
-            "sample": {**budget, **generator},
-            "audit": {**budget, **samples, "auditor": replace(self, kind="train", arm="real")},
-            "train": budget if self.arm == "real" else {**budget, **samples},
-            "evaluate": {**ingest, "detector": replace(self, kind="train")},
-            "fidelity": {**budget, **generator, "judge": Job("judge")},
-        }[self.kind]
+    def upstream(self, name: str) -> "Job | None":
+        """The job that makes an input. None for a folder of many jobs' outputs."""
+        match name:
+            case "ingest" | "train" | "images" | "groups" | "held_out":
+                return Job("ingest")
+            case "real":  # The budget's images, or all the training images if the job has no budget.
+                return self.split if self.budget else Job("ingest")
+            case "encode" | "judge":
+                return Job(name)
+            case "generator":
+                return self.generator
+            case "samples":
+                return self.extra_data
+            case "detector":
+                return replace(self, kind="train")
+            case "auditor":
+                return replace(self, kind="train", arm=BASELINE.name)
+        return None
 
-    @property
-    def inputs(self) -> dict[str, Path]:
-        folders = {"report_arm": {"arm": ARTIFACTS / str(self.arm)}, "report": {"arms": ARTIFACTS / "report_arm"}}
-        return {name: job.output for name, job in self.upstream.items()} | folders.get(self.kind, {})
+    def watched(self, name: str, split: str) -> Path:
+        """The path that DVC watches for an input. `split` is the held-out one that is scored."""
+        parts = CONTENTS / "ingest"
+        match name:
+            case "train" | "images" | "groups":
+                return parts / name
+            case "held_out":
+                return parts / split
+            case "real":
+                return CONTENTS / self.split.slug if self.budget else parts / "train"
+            case "samples":
+                data = ARTIFACTS / str(self.arm) / "data" / _joined(self.budget, self.draw)
+                return data if self.kind == "train" else data / NESTED["sample"]
+            case "arm":  # Depending on an arm's whole folder puts every stage that writes there upstream.
+                return ARTIFACTS / str(self.arm)
+            case "arms":
+                return ARTIFACTS / "report_arm"
+        job = self.upstream(name)
+        assert job is not None
+        return job.output
 
     @property
     def twin(self) -> "Job | None":
-        """At 100%, `subset` and `full` are the same work, which is done once."""
-        if self.kind not in FOLDERS or self.arm not in GENERATED or self.budget not in (100, None):
+        """At 100%, two arms may be the same work, which is done once."""
+        other = ARMS[self.arm].twin if self.arm and self.stage.folder else None
+        if not other or self.budget not in (100, None):
             return None
-        if self.arm == "full":
-            return replace(self, arm="subset", budget=100)
-        return replace(self, arm="full", budget=None if self.kind in ("finetune", "fidelity") else 100)
+        serves_all = ARMS[other].generator == "all" and self.kind in ("finetune", "fidelity")
+        return replace(self, arm=other, budget=None if serves_all else 100)
 
 
-def _joined(*parts: object) -> str:
-    return "-".join(str(part) for part in parts if part is not None)
+@dataclass(frozen=True)
+class Entry:
+    """One entry of `dvc.yaml`: a job for each cell of a matrix."""
+
+    name: str
+    job: Job
+    """With placeholders on the matrix's axes."""
+    matrix: Mapping[str, str | list[str]]
+    """By axis, a key of the settings that lists its values, or the values."""
+
+
+def _entry(name: str, kind: str, *axes: str, **fixed: Any) -> Entry:
+    matrix: dict[str, str | list[str]] = {axis: fixed.pop(f"{axis}s", f"{axis}s") for axis in axes}
+    cells: dict[str, Any] = {axis: f"${{item.{axis}}}" for axis in axes}
+    return Entry(name, Job(kind, **cells, **fixed), matrix)
+
+
+def entries(arm_names: Sequence[str], audit: bool) -> Iterator[Entry]:
+    """For an experiment with these arms. An audit's stages exist only while `audit.by` names a detector."""
+    arms = [arm for arm in ARMS.values() if arm.name in arm_names]
+    generated = [arm.name for arm in arms if arm.generator]
+    yield from (_entry(kind, kind) for kind in ("stamp", "ingest"))
+    yield _entry("split", "split", "budget", "draw")
+    if generated:
+        yield from (_entry(kind, kind) for kind in ("encode", "judge"))
+    for arm in arms:
+        if arm.generator:
+            suffix, axes = ("", ["budget", "draw"]) if arm.generator == "budget" else (f"_{arm.name}", ["draw"])
+            yield _entry(f"finetune{suffix}", "finetune", *axes, arm=arm.name)
+            yield _entry(f"sample{suffix}", "sample", "budget", "draw", arm=arm.name)
+            yield _entry(f"fidelity{suffix}", "fidelity", *axes, arm=arm.name)
+        elif arm in _OWN_STAGES:
+            yield _entry(arm.name, arm.name, "budget", "draw", arm=arm.name)
+    if generated and audit:
+        yield _entry("audit", "audit", *AXES[:4], detectors="audit.by", arms=generated, seed="${seeds[0]}")
+    yield from (_entry(kind, kind, *AXES) for kind in ("train", "evaluate"))
+    yield _entry("report_arm", "report_arm", "arm")
+    yield _entry("report", "report")
+
+
+def jobs(params: Params) -> dict[str, Job]:
+    """Every job of an experiment, by the name that DVC gives it, in an order in which they can run."""
+    found = {}
+    for entry in entries(params.arms, audit=True):
+        values = [params.at(key) if isinstance(key, str) else key for key in entry.matrix.values()]
+        for cell in product(*values):
+            axes: dict[str, Any] = dict(zip(entry.matrix, cell, strict=True))
+            job = replace(entry.job, **axes)
+            name = f"{entry.name}@{_joined(*cell)}" if cell else entry.name
+            found[name] = replace(job, seed=params.seeds[0]) if job.kind == "audit" else job
+
+    def place(job: Job) -> float:
+        is_auditor = job.kind == "train" and job.arm == BASELINE.name
+        return list(STAGES).index("sample" if is_auditor else job.kind)
+
+    return dict(sorted(found.items(), key=lambda item: place(item[1])))

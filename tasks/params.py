@@ -1,64 +1,87 @@
-"""`params.yaml`, typed and checked."""
+"""`params.yaml`, typed and checked. Arms and detectors bring their own sections."""
 
 import difflib
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic import Field, ValidationError, create_model, field_validator, model_validator
 
 from detection.base.documents import MAX_YAML_BYTES, load_text, parse_yaml
 from detection.base.errors import InputError
-from detection.data.settings import (
-    Augment,
-    Blend,
-    Count,
-    Data,
-    Extras,
-    Fraction,
-    Natural,
-    Placing,
-    Rule,
-    Settings,
-    Size,
-)
-from detection.detectors.settings import BoxSampling, DiffusionDetSettings, FasterRCNNSettings
+from detection.data.settings import Augment, Blend, Count, Data, Fraction, Natural, Rule, Settings
+from detection.detectors import DETECTORS
+from detection.detectors.faster_rcnn import FasterRCNNSettings
 from geodiffusion.settings import Finetune, GeneratorSettings, Layouts, Sampler
+from tasks.arms import ARMS, BASELINE
 from tasks.engine.runtime import Runtime
 
 MAX_TRAININGS = 2000
-Arm = Literal["real", "subset", "full", "paste", "repeat"]
-DetectorName = Literal["faster_rcnn", "diffusiondet"]
 Percent = Annotated[int, Field(strict=True, ge=1, le=100)]
+OPTIONAL: Any = None
+"""The default of a section that only some experiments need. One that needs it and lacks it is refused."""
+
+if TYPE_CHECKING:
+    ArmName = str
+    DetectorName = str
+else:
+    ArmName = Literal[*ARMS]
+    DetectorName = Literal[*DETECTORS]
 
 
-class Evaluate(Settings):
+def _with_sections(name: str, sections: dict[str, type[Settings] | None]) -> Any:
+    fields: dict[str, Any] = {key: (section, OPTIONAL) for key, section in sections.items() if section}
+    return create_model(name, __base__=Settings, **fields)
+
+
+_Inference: Any = _with_sections("Inference", {name: kind.inference for name, kind in DETECTORS.items()})
+_ArmsAndDetectors: Any = _with_sections("Own", {name: each.settings for name, each in (ARMS | DETECTORS).items()})
+
+
+class Evaluate(_Inference):
+    """How detectors are scored."""
+
     split: Literal["val", "test"]
-    diffusiondet: BoxSampling
+    """The held-out images for scores and fidelity. Choose settings on `val`, and then score `test` once."""
 
 
 class Fidelity(Settings):
+    """How the generator's images are measured."""
+
     images: Count | None
-    """A seeded sample of this many layouts; null takes them all."""
+    """How many held-out layouts to generate, or null for all."""
     min_area: Fraction = 0.0
-    """Smaller boxes are not asked for, and are ignored on both sides."""
+    """Boxes under this fraction of the image are not asked for, and are ignored on both sides."""
     boxes: tuple[Count, Count] | None = None
-    """Use only layouts with this many boxes, from the least to the most, once small ones are left out."""
+    """Use only layouts with `[least, most]` boxes, once small ones are left out."""
     moved: bool = True
     """Also score flipped and shifted layouts."""
     inception: str | None = None
-    """`standard` gives FID. A timm repository gives a distance that is not FID."""
+    """`standard` gives FID. A timm Inception v3, such as `timm/inception_v3.tv_in1k`, gives a distance that is not
+    FID. Null gives none."""
     dinov2: str | None = None
+    """A DINOv2 model for a second distance, or null."""
     dinov2_side: Annotated[Count, Field(multiple_of=14)] = 224
+    """The side of the images that it sees, a multiple of 14."""
+
+    @field_validator("boxes")
+    @classmethod
+    def _least_first(cls, boxes: tuple[int, int] | None) -> tuple[int, int] | None:
+        if boxes and boxes[0] > boxes[1]:
+            raise ValueError("give the least first")
+        return boxes
 
 
 class Audit(Settings):
+    """A check of the synthetic labels by a detector that saw only the budget's real images."""
+
     by: Annotated[tuple[DetectorName, ...], Field(max_length=1)] = ()
-    """The detector whose real-only run checks the synthetic labels. An empty list is no audit."""
+    """One detector in a list, or `[]` for no audit. Its real-only run with the first seed is the auditor."""
     action: Literal["report", "drop", "ignore"] = "ignore"
+    """What happens to a doubted region. `drop` leaves its image out, and `ignore` paints it a flat colour."""
     seen: Fraction = 0.3
-    """A box was drawn if the auditor gives it this score."""
+    """A box counts as drawn if the auditor gives it this score."""
     sure: Fraction = 0.8
-    """An object was not asked for if the auditor gives it this score where no box is."""
+    """An object with no box counts as there if the auditor gives it this score."""
 
     @model_validator(mode="after")
     def _has_an_auditor(self) -> Self:
@@ -72,50 +95,57 @@ class Audit(Settings):
         return self.action if self.by and self.action != "report" else None
 
 
-class Paste(Extras):
-    size: Size
-    placing: Placing = Placing(added=3)
-
-
-class Repeat(Settings):
-    threshold: Annotated[Fraction, Field(gt=0)] = 0.1
-    """Images are repeated if they hold a class that is in less than this share of them."""
-
-
 class Verdict(Settings):
-    """The headline: the one comparison that is not corrected for being among many."""
+    """The headline: the one comparison whose interval is not widened for being among many."""
 
     detector: DetectorName = "faster_rcnn"
-    arm: Literal["subset", "full", "paste", "repeat"] = "subset"
+    """Its detector."""
+    arm: ArmName = "subset"
+    """The arm that it compares with `real`."""
     budget: Literal["smallest"] | Percent = "smallest"
+    """Its budget: a percent, or `smallest`."""
     published: Literal["nuimages", "coco"] | None = None
     """Show the paper's figures for this dataset in the report."""
 
+    @field_validator("arm")
+    @classmethod
+    def _is_not_the_baseline(cls, arm: str) -> str:
+        if arm == BASELINE.name:
+            raise ValueError(f"name an arm to compare with {arm}")
+        return arm
 
-class Params(Settings):
-    data: Data
+
+class Params(_ArmsAndDetectors):
     budgets: tuple[Percent, ...]
-    arms: tuple[Arm, ...]
+    """How much of the real training data each experiment gets, in whole percents."""
+    arms: tuple[ArmName, ...]
+    """What the detectors train on. `real` is the baseline that the others are compared with."""
     detectors: tuple[DetectorName, ...]
-    draws: tuple[Natural, ...]
+    """The detectors to train."""
     seeds: tuple[Natural, ...]
+    """Each seed repeats the detectors, and an interval needs several. These five lists may make up to 2,000
+    trainings."""
+    draws: tuple[Natural, ...]
+    """Each draw repeats the choice of images, the generator and its samples too."""
     rule: Rule
+    """How arms are kept comparable. With `equal`, all have the same steps, batch, flips and shifts. With `paper`,
+    synthetic images enlarge the batch, and images are only flipped."""
+    data: Data
     verdict: Verdict
-    augment: Augment
-    generator: GeneratorSettings
-    finetune: Finetune
-    layouts: Layouts
-    sampler: Sampler
-    audit: Audit
-    mix: Blend
-    paste: Paste
-    repeat: Repeat
-    faster_rcnn: FasterRCNNSettings
-    diffusiondet: DiffusionDetSettings
-    judge: FasterRCNNSettings
     evaluate: Evaluate
-    fidelity: Fidelity
-    runtime: Runtime
+    augment: Augment
+    generator: GeneratorSettings = OPTIONAL
+    finetune: Finetune = OPTIONAL
+    layouts: Layouts = OPTIONAL
+    sampler: Sampler = OPTIONAL
+    mix: Blend = OPTIONAL
+    audit: Audit = Audit()
+    fidelity: Fidelity = OPTIONAL
+    judge: FasterRCNNSettings = OPTIONAL
+    """The Faster R-CNN that measures fidelity. It trains on all the real training images."""
+    watch_source: bool = False
+    """Also rerun a stage when the code that it imports is edited. It is for people who change that code."""
+    runtime: Runtime = Runtime()
 
     @field_validator("budgets", "arms", "detectors", "draws", "seeds")
     @classmethod
@@ -125,32 +155,50 @@ class Params(Settings):
         return values
 
     @model_validator(mode="after")
-    def _sections_agree(self) -> Self:
-        generator, restage = self.generator, self.layouts.restage
-        small = not (generator.base or generator.released)
-        if small and self.finetune.tune != "all":
-            raise ValueError(f"finetune.tune: {self.finetune.tune} needs a generator.base to start from")
-        if generator.released and "subset" in self.arms:
-            raise ValueError("generator.released has seen all the data: list the arm full in place of subset")
-        if (restage.night or restage.rain) and not (generator.weather or generator.released):
-            raise ValueError("layouts.restage needs generator.weather: true")
-        if self.fidelity.boxes and self.fidelity.boxes[0] > self.fidelity.boxes[1]:
-            raise ValueError("fidelity.boxes: give the least first")
-        if self.audit.by and ("real" not in self.arms or self.audit.by[0] not in self.detectors):
-            raise ValueError(f"audit.by needs the arm real, and {self.audit.by[0]} among the detectors")
+    def _has_what_it_needs(self) -> Self:
+        needs = {section: f"the arm {name}" for name in self.arms for section in ARMS[name].sections}
+        for name in self.detectors:
+            keys = [name, f"evaluate.{name}"] if DETECTORS[name].inference else [name]
+            needs |= dict.fromkeys(keys, f"the detector {name}")
+        for key, who in needs.items():
+            if self.at(key) is None:
+                raise ValueError(f"{key} is missing, and {who} needs it: copy it from a new workspace's params.yaml")
         trainings = len(self.budgets) * len(self.arms) * len(self.detectors) * len(self.draws) * len(self.seeds)
         if trainings > MAX_TRAININGS:
             raise ValueError(
                 f"budgets, arms, detectors, draws and seeds make {trainings} trainings: over {MAX_TRAININGS}"
             )
+        if self.audit.by and (BASELINE.name not in self.arms or self.audit.by[0] not in self.detectors):
+            raise ValueError(f"audit.by needs the arm {BASELINE.name}, and {self.audit.by[0]} among the detectors")
+        return self
+
+    @model_validator(mode="after")
+    def _generators_sections_agree(self) -> Self:
+        if not (self.generator and self.finetune and self.layouts):
+            return self
+        generator, restage = self.generator, self.layouts.restage
+        if not (generator.base or generator.released) and self.finetune.tune != "all":
+            raise ValueError(f"finetune.tune: {self.finetune.tune} needs a generator.base to start from")
+        for arm in (ARMS[name] for name in self.arms):
+            if generator.released and arm.generator == "budget":
+                raise ValueError(
+                    f"generator.released has seen all the data: list the arm {arm.twin} in place of {arm.name}"
+                )
+        if (restage.night or restage.rain) and not (generator.weather or generator.released):
+            raise ValueError("layouts.restage needs generator.weather: true")
         return self
 
     def at(self, key: str) -> Any:
-        """The value of a dotted key, as plain data."""
-        value: Any = self.model_dump(mode="json")
-        for part in key.split("."):
-            value = value[part]
+        """The value of a dotted key, as plain data. None if its section is absent."""
+        section, *inner = key.split(".")
+        value = self.model_dump(mode="json", include={section}, warnings=False)[section]
+        for part in inner:
+            value = value and value.get(part)
         return value
+
+    def inference(self, detector: str) -> Any:
+        """A detector's test-time settings, if it has any."""
+        return getattr(self.evaluate, detector, None)
 
 
 def _known_keys(location: tuple[Any, ...]) -> list[str]:
@@ -161,14 +209,9 @@ def _known_keys(location: tuple[Any, ...]) -> list[str]:
 
 
 def _explain(error: Any) -> str:
-    key = ".".join(
-        part
-        for part in error["loc"]
-        if isinstance(part, str)
-        and part.isidentifier()
-        or part == error["loc"][-1]
-        and error["type"] == "extra_forbidden"
-    )
+    # A location also has list positions, and the names of the types in a union.
+    unknown = error["loc"][-1] if error["type"] == "extra_forbidden" else None
+    key = ".".join(part for part in error["loc"] if isinstance(part, str) and (part.isidentifier() or part == unknown))
     message = error["msg"].removeprefix("Value error, ").replace("Tuple", "List").replace("tuple", "list")
     match error["type"]:
         case "extra_forbidden":
@@ -187,12 +230,17 @@ def _explain(error: Any) -> str:
 
 def parse_params(raw: Any) -> Params:
     try:
-        return Params.model_validate(raw)
+        params: Params = Params.model_validate(raw)
     except ValidationError as invalid:
         # A misspelt key is also a missing one, and the misspelling says more.
         first = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
         raise InputError(f"params.yaml: {_explain(first)}") from None
+    return params
+
+
+def params_text(folder: Path) -> str:
+    return load_text(folder / "params.yaml", MAX_YAML_BYTES)
 
 
 def load_params(folder: Path) -> Params:
-    return parse_params(parse_yaml(load_text(folder / "params.yaml", MAX_YAML_BYTES), "params.yaml"))
+    return parse_params(parse_yaml(params_text(folder), "params.yaml"))

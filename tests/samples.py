@@ -1,25 +1,34 @@
 """Small datasets, settings and strategies that tests share."""
 
 import json
+from functools import cache
 
 import numpy as np
 from hypothesis import strategies as st
 from PIL import Image
 
+from detection.base.documents import parse_yaml
 from detection.data.images import encode_png
 from detection.data.record import Box, Category, Record
 from detection.data.shards import Header, shard_path, write_shard
-from flows.workspace.home import PRESETS
-from flows.workspace.params_file import edited
+from flows.workspace.params_file import with_changes
+from flows.workspace.presets import preset_text
+from tasks.params import parse_params
 
 NAMES = ["red", "blue"]
 COLOURS = [(220, 30, 30), (30, 30, 220)]
 HEADER = Header(tuple(map(Category, NAMES)), "coco")
 
 
+@cache
+def _smoke_text():
+    return preset_text("smoke")
+
+
 def smoke(**changes):
     """The smoke preset's settings. `a__b=1` sets `a.b`."""
-    return edited(PRESETS / "smoke.yaml", [(key.replace("__", "."), value) for key, value in changes.items()])[1]
+    text = with_changes(_smoke_text(), [(key.replace("__", "."), value) for key, value in changes.items()])
+    return parse_params(parse_yaml(text, "params.yaml"))
 
 
 def square(id, seed):

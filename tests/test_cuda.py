@@ -70,11 +70,11 @@ def test_a_resumed_run_follows_an_unbroken_one(precision, optimizer, squares, tm
         generator, asked = start(params), []
         batches = examples(generator, params, squares, tmp_path)
 
-        def stopping(step):
+        def stopping(step, places):
             if step == stop:
                 raise KeyboardInterrupt
             asked.append(step)
-            return batches(step)
+            return batches(step, places)
 
         more = {"steps": 12, "seed": 0, "checkpoints": tmp_path / name, "runtime": params.runtime}
         return train(generator, stopping, params.finetune, **more), asked[0]

@@ -19,6 +19,7 @@ KEEP_DECODED_BELOW = 256 * 2**20
 """A pool whose pixels take fewer bytes than this is decoded only once."""
 SMALLEST_CROP = 0.6
 
+Window = tuple[int, int, int, int]
 Doubts = Mapping[str, Sequence[Corners]]
 """By synthetic image, the regions that an audit found wrong. A box among them loses its label."""
 
@@ -43,17 +44,21 @@ def without_doubts(record: Record, pixels: np.ndarray, regions: Sequence[Corners
     return record, np.where(mask[..., None], pixels.mean(axis=(0, 1)).astype(np.uint8), pixels)
 
 
-def _jittered(example: Example, size: tuple[int, int], crop: bool, rng: np.random.Generator) -> Example:
-    record = example.record
-    window = (0, 0, record.width, record.height)
-    if crop:
-        width, height = (round(side * rng.uniform(SMALLEST_CROP, 1)) for side in window[2:])
-        left, top = int(rng.integers(record.width - width + 1)), int(rng.integers(record.height - height + 1))
-        window = (left, top, left + width, top + height)
-    if window == (0, 0, *size):
+def _window(size: tuple[int, int], crop: float, rng: np.random.Generator) -> Window:
+    """All of an image of this size or, with the chance `crop`, a random part of it."""
+    if rng.random() >= crop:
+        return (0, 0, *size)
+    width, height = (round(side * rng.uniform(SMALLEST_CROP, 1)) for side in size)
+    left = int(rng.integers(size[0] - width + 1))
+    top = int(rng.integers(size[1] - height + 1))
+    return left, top, left + width, top + height
+
+
+def _jittered(example: Example, window: Window, size: tuple[int, int]) -> Example:
+    if window == (0, 0, *size) == (0, 0, example.record.width, example.record.height):
         return example
     pixels = Image.fromarray(example.pixels).resize(size, Image.Resampling.BILINEAR, window)
-    return Example(resized(cropped(record, window), size), np.array(pixels))
+    return Example(resized(cropped(example.record, window), size), np.array(pixels))
 
 
 class Mix:
@@ -86,7 +91,7 @@ class Mix:
             for at, part in enumerate(self._parts)
         ]
         self._images = len(real) + extra
-        self._share = (blend.share or extra / self._images) if extra else 0.0
+        self._share = blend.share_of(len(real), extra)
         self.batch = batch if rule == "equal" else round(batch / (1 - self._share))
         self._mixed_steps = steps * (1 - blend.real_finish)
         self._shift = augment.shift if rule == "equal" else (0.0, 0.0)
@@ -112,14 +117,19 @@ class Mix:
         synthetic = math.floor(min(step, self._mixed_steps) * self.batch * self._share + 1e-9)
         return step * self.batch - synthetic, synthetic
 
-    def __call__(self, step: int) -> list[Example]:
-        rng, batch = rng_for("moves", self._seed, step), []
+    def __call__(self, step: int, wanted: range | None = None) -> list[Example]:
+        """Only the `wanted` places of the batch are loaded. Each image's moves are the same whichever those are."""
+        rng = rng_for("moves", self._seed, step)
         scale = rng.uniform(min(self._jitter.scale), max(self._jitter.scale))
         size = (round(self._size[0] * scale), round(self._size[1] * scale))
         spans = zip(self._streams, self._seen_before(step), self._seen_before(step + 1), strict=False)
-        for which, (stream, start, stop) in enumerate(spans):
-            for row in stream(start, stop):
-                example, move = self._example(which, row), Move.random(rng, self._size, self._flip, self._shift)
+        rows = [(which, row) for which, (stream, start, stop) in enumerate(spans) for row in stream(start, stop)]
+        batch = []
+        for place, (which, row) in enumerate(rows):
+            move = Move.random(rng, self._size, self._flip, self._shift)
+            window = _window(self._size, self._jitter.crop, rng)
+            if wanted is None or place in wanted:
+                example = self._example(which, row)
                 moved = Example(move.labels(example.record), move.pixels(example.pixels))
-                batch.append(_jittered(moved, size, rng.random() < self._jitter.crop, rng))
+                batch.append(_jittered(moved, window, size))
         return batch

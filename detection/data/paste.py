@@ -36,4 +36,4 @@ class Paster:
                     boxes.append(replace(box, xyxy=(x1, y1, x2, y2)))
             id = f"pasted/{source.id}/{copy}"
             made = replace(source, id=id, boxes=tuple(boxes), source_id=None, file_name=None, source_layout=source.id)
-            yield made, encode_png(image)
+            yield replace(made, origin="pasted"), encode_png(image)

@@ -40,7 +40,7 @@ class Bank:
         self, records: Sequence[Record], header: Header, size: tuple[int, int], settings: Placing, min_area: float = 0
     ) -> None:
         if unknown := settings.favour.keys() - set(header.class_names):
-            raise InputError(f"params.yaml: favour names {min(unknown)!r}, which is no class of this dataset")
+            raise InputError(f"favour names {min(unknown)!r}, which is no class of this dataset")
         self._size, self._added, self._header = size, settings.added, header
         self._donors: dict[int, list[Donor]] = defaultdict(list)
         for image, record in enumerate(records):

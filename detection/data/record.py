@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 Corners = tuple[float, float, float, float]
+Origin = Literal["real", "generated", "pasted", "outside"]
+"""Where an image is from: the dataset, our generator, copy-paste, or a source of the user's own."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +65,8 @@ class Record:
     non_exhaustive_labels: tuple[int, ...] = ()
     duplicate_of: str | None = None
     """For a held-out image, an image of its group that lies in an earlier split. It is then kept out of every score."""
-    # Synthetic images only.
+    origin: Origin = "real"
+    # Only images that we made have these.
     prompt: str | None = None
     seed: int | None = None
     source_layout: str | None = None
@@ -72,6 +75,10 @@ class Record:
     @property
     def targets(self) -> tuple[Box, ...]:
         return tuple(box for box in self.boxes if box.is_target)
+
+    @property
+    def is_synthetic(self) -> bool:
+        return self.origin != "real"
 
     def with_boxes(self, boxes: tuple[Box, ...] | list[Box]) -> Self:
         return replace(self, boxes=tuple(boxes))

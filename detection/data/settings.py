@@ -1,8 +1,12 @@
-"""The base of every section of `params.yaml`, and the kinds of value they share."""
+"""The base of every section of the settings, and the sections that concern data.
+
+A key's docstring is its only description. Its first sentence becomes the comment in a workspace's file, and the whole
+of it goes in `docs/settings.md`.
+"""
 
 import math
 import re
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
@@ -15,7 +19,16 @@ Fraction = Annotated[float, Field(strict=True, ge=0, le=1)]
 Side = Annotated[int, Field(strict=True, ge=32, le=4096)]
 Size = tuple[Side, Side]
 Rule = Literal["equal", "paper"]
-Format = Literal["nuimages", "nuscenes", "coco", "voc", "yolo", "kitti", "bdd100k", "huggingface"]
+Format = Literal["coco", "voc", "yolo", "kitti", "bdd100k", "huggingface", "nuimages", "nuscenes"]
+
+
+class NoEffect(ValueError):
+    """A key that was changed, though nothing will read it."""
+
+    def __init__(self, key: str, default: Any, because: str) -> None:
+        super().__init__(f"{key} has no effect while {because}: change that, or set {key} back")
+        self.key = key
+        self.default = default
 
 
 class Settings(BaseModel):
@@ -24,29 +37,36 @@ class Settings(BaseModel):
     def refuse_changed(self, *keys: str, because: str) -> None:
         """For keys that nothing will read. Files state every key, so only one that is not its default was meant."""
         for key in keys:
-            if getattr(self, key) != type(self).model_fields[key].default:
-                raise ValueError(f"{key} has no effect while {because}: change that, or set {key} back")
+            default = type(self).model_fields[key].default
+            if getattr(self, key) != default:
+                raise NoEffect(key, default.model_dump() if isinstance(default, Settings) else default, because)
 
 
 class Data(Settings):
+    """The dataset, and how it is read and split."""
+
     path: str | None = None
-    """The dataset's folder or annotation file, absolute or relative to the workspace. Null draws street scenes."""
+    """The dataset's folder, zip or annotation file. Null renders street scenes in place of a dataset."""
     format: Literal["auto", Format] = "auto"
+    """Set it if the folder holds labels in several formats."""
     val_percent: Annotated[Count, Field(lt=100)] = 20
     """How much to hold out if the dataset has no validation split."""
     test_percent: Annotated[Natural, Field(lt=100)] = 0
     """How much to hold out as a test split, if the dataset has none."""
     seed: Natural = 0
-    """Seeds those choices, and the drawn scenes. Another seed asks for a new split."""
+    """Another seed asks for a new split. It also seeds the rendered scenes."""
     group: str | None = None
-    """A regular expression. Images whose paths give the same match, or the same first group, stay together."""
+    """A regular expression that finds an image's clip, patient or site in its path. Images with the same match, or
+    the same parenthesised parts, stay in one split. Null finds clips by itself."""
     box_format: Literal["auto", "xywh", "xyxy", "cxcywh", "polygon"] = "auto"
     """What a box's numbers mean, where the file does not show it."""
     box_units: Literal["auto", "pixels", "fractions", "percent"] = "auto"
+    """What they are measured in."""
     first_class: Annotated[int, Field(strict=True)] | None = None
-    """If boxes number the classes by their place in the list: the first one's number."""
+    """If boxes number the classes by their place in the list, the first one's number."""
     crowds: Literal["auto", "ignore", "objects"] = "auto"
-    """Whether boxes marked as crowds are regions to ignore, or single objects."""
+    """Whether boxes marked as crowds are regions to ignore, or single objects. `auto` ignores them, but stops if
+    they look like objects."""
     pixel_range: tuple[float, float] | None = None
     """The values of deep images that become black and white. Null takes them from the training images."""
     keep_maskless: bool = True
@@ -58,6 +78,7 @@ class Data(Settings):
     score_duplicates: bool = False
     """Score held-out images even if they repeat a training image."""
     drawn_images: Annotated[Count, Field(ge=8)] = 320
+    """How many street scenes to render. A quarter of them are for validation."""
 
     @field_validator("group")
     @classmethod
@@ -86,24 +107,28 @@ class Recipe(Settings):
     """How long and how fast a model trains."""
 
     steps: Count | None = None
-    """Gradient steps, whatever the budget. Give this or `epochs`."""
+    """Gradient steps, whatever the budget. Give this or `epochs`, and set the other to null."""
     epochs: Count | None = None
-    """Passes over the budget's real images."""
+    """Passes over the budget's real images. Extra images do not count, so all arms get equal steps."""
     batch: Count
-    """Images per step."""
+    """Images in each step."""
     optimizer: Literal["adamw", "sgd", "muon"] = "adamw"
+    """The optimiser. SGD has a momentum of 0.9. Muon suits a model that is trained from scratch."""
     lr: Positive
+    """The peak learning rate."""
     lr_batch: Count | None = None
-    """The batch that `lr` is right for. With another `batch` the rate follows; with null it does not."""
+    """The batch that `lr` is right for. With another batch the rate follows: in proportion for SGD, and by the
+    square root otherwise. Null keeps the rate as it is."""
     weight_decay: NonNegative = 1e-4
+    """The optimiser's weight decay."""
     warmup: Natural = 0
-    """Steps of linear warm-up, cut to a third of the run if the run is short."""
+    """Steps of linear warm-up. It is cut to a third of a short run."""
     decay: Literal["cosine"] | tuple[Fraction, ...] = "cosine"
-    """`cosine`, or the fractions of the run at which the rate drops tenfold."""
+    """`cosine`, or a list of the fractions of the run at which the rate drops tenfold."""
     clip: Positive | None = None
-    """The largest gradient norm."""
+    """The largest gradient norm, or null."""
     ema: Annotated[Positive, Field(lt=1)] | None = None
-    """The decay of a moving average of the weights, which is then the result."""
+    """The decay of a moving average of the weights, or null. The average is then the result."""
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:
@@ -113,7 +138,6 @@ class Recipe(Settings):
 
     @property
     def lr_scale(self) -> float:
-        """In proportion to the batch for SGD, and to its square root for the adaptive optimisers."""
         return float((self.batch / (self.lr_batch or self.batch)) ** (1 if self.optimizer == "sgd" else 0.5))
 
     def total_steps(self, real_images: int) -> int:
@@ -126,7 +150,7 @@ class Augment(Settings):
     flip: Fraction = 0.5
     """The chance of a left-right flip."""
     shift: tuple[Fraction, Fraction] = (0.16, 0.28)
-    """The furthest shift, as fractions of width and height: 256 pixels of 1600×900."""
+    """The furthest shift, as fractions of width and height. The default is 256 pixels of 1600×900."""
 
 
 class Blend(Settings):
@@ -137,16 +161,19 @@ class Blend(Settings):
     real_finish: Annotated[Fraction, Field(lt=1)] = 0.0
     """The last part of training, which sees real images alone."""
 
+    def share_of(self, real_images: int, extra_images: int) -> float:
+        return (self.share or extra_images / (real_images + extra_images)) if extra_images else 0.0
+
 
 class Placing(Settings):
     """Which objects are added to a layout or pasted into an image."""
 
     added: Natural = 0
-    """How many to try for in each image."""
+    """How many to add to each image, where there is room."""
     rarity: NonNegative = 1.0
-    """0 draws classes as often as they occur; 1 draws all alike."""
+    """0 picks classes as often as they occur, and 1 picks all alike."""
     favour: dict[str, NonNegative] = {}
-    """By class name, a factor on that: for classes that the detector is weak on."""
+    """A factor on that for each class that you name, such as `{bus: 3}`."""
 
     @model_validator(mode="after")
     def _something_is_placed(self) -> Self:
@@ -161,16 +188,17 @@ class Jitter(Settings):
     scale: tuple[Positive, Positive] = (1.0, 1.0)
     """Each batch is seen at the detector's size times a factor from this range."""
     crop: Fraction = 0.0
-    """The chance that an image is first cut to a random window, of 60 to 100% of each side."""
+    """The chance that an image is first cut to a window of 60 to 100% of each side."""
 
 
 class Extras(Settings):
     """How many images an arm adds, and with which new objects."""
 
     per_image: Count = 1
-    """For each real image."""
+    """New images for each real one."""
     enough: Count | None = None
-    """A large budget gets fewer for each image: just what makes this many in all, and at least one."""
+    """Make fewer for each image once there would be this many in all. With `per_image: 64` and `enough: 1300`,
+    20 real images get 64 each, and 650 get 2 each."""
     placing: Placing = Placing()
 
     def copies(self, real_images: int) -> int:

@@ -1,10 +1,11 @@
 """Parquet shards: one schema for real and synthetic images. `docs/data.md` describes it."""
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property, lru_cache
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +16,7 @@ from detection.base.errors import InputError
 from detection.base.files import atomic_write
 from detection.data.record import Box, Category, Record
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SPLITS = ("train", "val", "test")
 ROW_GROUP = 8
 """Rows read to reach one image. Training reads in shuffled order, so this is small."""
@@ -45,6 +46,7 @@ SCHEMA = pa.schema(
         ("seed", pa.int64()),
         ("source_layout", pa.string()),
         ("generator", pa.string()),
+        ("origin", pa.string()),
     ]
 )
 LABEL_COLUMNS = [field.name for field in fields(Record)]
@@ -133,7 +135,10 @@ def _frozen(row: dict[str, Any]) -> dict[str, Any]:
     return {key: tuple(value) if isinstance(value, list) else value for key, value in row.items()}
 
 
-def _record(row: dict[str, Any]) -> Record:
+def _record(row: dict[str, Any], header: Header) -> Record:
+    if "origin" not in row:  # Format version 1 has no such column.
+        made = "pasted" if header.source == "pasted" else "generated"
+        row["origin"] = made if row["source_layout"] is not None else "real"
     return Record(**_frozen({**row, "boxes": [Box(**_frozen(box)) for box in row["boxes"]]}))
 
 
@@ -160,10 +165,12 @@ class Shards:
             if _header(path) != self.header:
                 raise InputError(f"{path} and {paths[0].name} are shards of different datasets")
             with pq.ParquetFile(path) as file:
-                rows = file.read(LABEL_COLUMNS, use_threads=False).to_pylist()
+                rows = file.read(
+                    [name for name in LABEL_COLUMNS if name in file.schema_arrow.names], use_threads=False
+                ).to_pylist()
             for index, row in enumerate(rows):
                 if wanted is None or row["id"] in wanted:
-                    self.records.append(_record(row))
+                    self.records.append(_record(row, self.header))
                     self._places.append((path, index))
         if wanted is not None and len(wanted) != len(self.records):
             raise InputError(f"{folder} lacks {len(wanted) - len(self.records)} of the {split} images asked for")
@@ -180,6 +187,14 @@ class Shards:
 
     def __len__(self) -> int:
         return len(self.records)
+
+    def images(self) -> Iterator[bytes]:
+        """Every encoded image in order, reading each file once."""
+        for path, places in groupby(self._places, key=lambda place: place[0]):
+            with pq.ParquetFile(path) as file:
+                for group, some in groupby(places, key=lambda place: place[1] // ROW_GROUP):
+                    column = file.read_row_group(group, columns=["image"], use_threads=False)["image"]
+                    yield from (column[row % ROW_GROUP]["bytes"].as_py() for _, row in some)
 
     def image(self, index: int) -> bytes:
         """The encoded image of `records[index]`."""

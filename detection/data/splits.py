@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from detection.base.documents import load_text
 from detection.base.errors import InputError, setting
-from detection.base.files import write_json
+from detection.base.files import write_text
 from detection.base.seeds import seed_for
 from detection.data.record import Record
 from detection.data.settings import Data
@@ -46,8 +46,12 @@ class HeldOut(BaseModel):
         except ValidationError:
             raise InputError(f"{path} is damaged: restore it from git, or delete it for a new split") from None
 
+    @property
+    def text(self) -> str:
+        return self.model_dump_json(indent=2) + "\n"
+
     def write(self, path: Path) -> None:
-        write_json(path, self.model_dump())
+        write_text(path, self.text)
 
 
 def choose_groups(groups: Sequence[str], wanted: float, seed: int, split: str = "val") -> set[str]:

@@ -15,7 +15,7 @@ from torchvision.ops.feature_pyramid_network import LastLevelMaxPool
 
 from detection.base.errors import InputError
 from detection.base.hub import model_file
-from detection.detectors.settings import Backbone
+from detection.detectors.kind import Backbone
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 STAGE = re.compile(r"layer(\d|s\.\d)\.")

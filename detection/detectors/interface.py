@@ -17,7 +17,7 @@ from detection.base.files import atomic_write, write_json
 from detection.base.seeds import seed_for
 from detection.data.mix import Example
 from detection.data.record import Record
-from detection.detectors.settings import DetectorSettings
+from detection.detectors.kind import DetectorSettings
 from detection.evaluation.detections import Detections
 
 FORMAT_VERSION = 1
@@ -49,6 +49,11 @@ def mixed_only_in(backbone: nn.Module, device: str) -> Iterator[None]:
 
 class Detector(nn.Module, ABC):
     kind: ClassVar[str]
+    """The name of its `DetectorKind`."""
+    training_stats: ClassVar[dict[str, str]] = {}
+    """Buffers in which training counts something that it had to leave out, each with the words for it."""
+    inference: Any = None
+    """Its test-time settings, if its kind has any."""
 
     def __init__(self, settings: DetectorSettings, class_names: Sequence[str]) -> None:
         super().__init__()
@@ -63,6 +68,9 @@ class Detector(nn.Module, ABC):
     @abstractmethod
     def body(self) -> nn.Module:
         """The part that ImageNet's weights fill."""
+
+    def prepare(self, records: Sequence[Record]) -> None:  # noqa: B027 (Most detectors need nothing.)
+        """Called with the real training images' labels before training starts."""
 
     @abstractmethod
     def loss(self, images: Tensor, targets: Sequence[Target]) -> Tensor:

@@ -93,7 +93,7 @@ class Scorer:
             "protocol": "lvis" if self._lvis else "coco",
             "images": len(self.records),
             "classes_scored": sum(label < len(self.categories) for label in instances),
-            "notes": self._notes(max(evaluation.params.max_dets)),
+            **({"notes": notes} if (notes := self._notes(max(evaluation.params.max_dets))) else {}),
             "classes": {
                 category.name: {"AP": _points(precision[:, :, label, 0]), "instances": instances[label]}
                 for label, category in enumerate(self.categories)

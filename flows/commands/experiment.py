@@ -26,9 +26,13 @@ def status(args: Namespace) -> None:
     from flows.workspace.home import enter
 
     stages = make_plan(workspace := enter(), "report")
-    stale, cached = [stage for stage in stages if stage.stale], [stage.name for stage in stages if not stage.stale]
-    about: dict[str, object] = {"stale": [stage.name for stage in stale], "cached": cached}
-    lines = [*(f"stale  {stage.name}" for stage in stale), f"{len(stale)} stale, {len(cached)} cached"]
+    stale = [stage for stage in stages if stage.stale]
+    cached = [stage.name for stage in stages if not stage.stale]
+    reasons = {stage.name: stage.why for stage in stale}
+    about: dict[str, object] = {"stale": list(reasons), "cached": cached, "reasons": reasons}
+    width = max(map(len, reasons), default=0)
+    lines = [f"stale  {name:<{width}}  {why}" for name, why in reasons.items()]
+    lines.append(f"{len(stale)} stale, {len(cached)} cached")
     if args.estimate:
         from flows.running.estimate import estimate, estimate_lines
 
@@ -37,8 +41,16 @@ def status(args: Namespace) -> None:
     print(json.dumps(about) if args.json else "\n".join(lines))
 
 
+def upgrade(args: Namespace) -> None:
+    from flows.messages import say
+    from flows.workspace.home import enter
+    from flows.workspace.upgrade import upgrade
+
+    upgrade(enter(), args.keep, args.dry_run, say)
+
+
 def serve(args: Namespace) -> None:
-    from flows.running.serve import serve
+    from flows.running.schedule import serve
     from flows.workspace.home import enter
 
     serve(enter(), args.cron, args.timezone, min(args.port, 65535))

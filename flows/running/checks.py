@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -9,11 +10,10 @@ from urllib.parse import urlsplit
 from detection.base.errors import InputError, first_few
 from detection.base.files import read_json
 from flows.running.staleness import Planned
-from geodiffusion.released import check_agreement, read_released
-from tasks.engine.sources import located
+from tasks.engine.digests import differences
+from tasks.engine.sources import DETECTOR_SECTIONS, data_path, located
 from tasks.graph import Job
 from tasks.params import Params, load_params
-from tasks.verdict.fairness import differences
 
 
 def check_splits(params: Params) -> None:
@@ -34,29 +34,19 @@ def check_splits(params: Params) -> None:
 def settings_changed(params: Params, workspace: Path) -> str | None:
     """A run uses one version of the settings. Otherwise the arms of a comparison could be trained differently."""
     try:
-        before, now = (each.model_dump(exclude={"runtime"}) for each in (params, load_params(workspace)))
-        what = first_few([key for key, _, _ in differences(before, now)]) if before != now else None
+        before, now = (
+            each.model_dump(exclude={"runtime"}, warnings=False) for each in (params, load_params(workspace))
+        )
+        what = (
+            first_few([key for key, _, _ in differences(before, now)] or ["a list of classes"])
+            if before != now
+            else None
+        )
     except (InputError, OSError):
         what = "it is no longer valid"
     if what is None:
         return None
     return f"params.yaml changed during the run ({what}), so no more stages were started: run again to use it"
-
-
-def _check_mmdet(params: Params, section: str, workspace: Path) -> None:
-    if not (name := getattr(params, section).mmdet):
-        return
-    if not find_spec("mmdet"):
-        raise InputError(f"params.yaml: {section}.mmdet needs pip install 'geodiffusion[mmdet]', or set it to null")
-    if name != "faster_rcnn":
-        from detection.detectors.faster_rcnn.mmdet.adapter import MMDetector
-        from detection.detectors.faster_rcnn.mmdet.configs import model_config
-
-        settings = getattr(params, section)
-        try:
-            MMDetector(settings, ["a", "b"], model_config(settings, located(name, workspace))).try_out()
-        except InputError as error:
-            raise InputError(f"params.yaml: {section}.mmdet: {str(error).removeprefix('mmdet: ')}") from None
 
 
 def _check_dask(address: str) -> None:
@@ -77,9 +67,20 @@ def check_stale(params: Params, stale: Sequence[Planned], workspace: Path) -> No
     jobs = [stage.job for stage in stale if stage.job]
     if params.runtime.dask:
         _check_dask(params.runtime.dask)
-    if params.generator.released and any(job.kind == "finetune" for job in jobs):
-        check_agreement(params.generator, read_released(located(params.generator.released, workspace)))
-    if any((job.kind, job.detector) == ("train", "faster_rcnn") for job in jobs):
-        _check_mmdet(params, "faster_rcnn", workspace)
-    if any(job.kind == "judge" for job in jobs):
-        _check_mmdet(params, "judge", workspace)
+    if any(job.kind == "ingest" for job in jobs) and (path := data_path(params, workspace)):
+        from detection.data.formats.detect import check_dataset  # Imported here because it is slow.
+
+        check_dataset(path)  # DVC deletes the shards before it runs the stage.
+    locate = partial(located, workspace=workspace)
+    try:
+        if any(job.kind == "finetune" for job in jobs) and params.generator.released:
+            from geodiffusion.released import check_agreement, read_released
+
+            check_agreement(params.generator, read_released(locate(params.generator.released)))
+    except InputError as error:
+        raise InputError(f"params.yaml: {error}") from None
+    for section in dict.fromkeys(job.detector or job.kind for job in jobs if job.kind in ("train", "judge")):
+        try:
+            DETECTOR_SECTIONS[section].check(getattr(params, section), locate)
+        except InputError as error:
+            raise InputError(f"params.yaml: {section}.{error}") from None

@@ -13,6 +13,7 @@ from typing import Any
 from flows.running.gpus import usable_gpus
 from flows.running.staleness import Planned
 from tasks.engine.progress import duration
+from tasks.graph import Job
 from tasks.params import load_params
 
 START_SECONDS, SECONDS_PER_PLANNED_STAGE = 1.0, 0.035
@@ -30,8 +31,9 @@ def estimate(workspace: Path, stale: Sequence[Planned], planned: int) -> dict[st
         from tasks.planning.estimate import Cost, Estimator
 
         with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(sys.stderr):
-            estimator, jobs = Estimator(params, workspace, Path(scratch)), {stage.job for stage in stale}
-            twins = {job for job in jobs if job and job.arm == "full" and job.twin and job.twin in jobs}
+            jobs = {stage.job for stage in stale}
+            estimator = Estimator(params, workspace, Path(scratch), ingested=Job("ingest") not in jobs)
+            twins = {job for job in jobs if job and job.twin and job.twin in jobs and job.slug > job.twin.slug}
             costs = {s.name: estimator.cost(s.job) if s.job and s.job not in twins else Cost() for s in stale}
         todo = list(stale)
         while todo:

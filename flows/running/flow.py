@@ -6,6 +6,7 @@ import textwrap
 import time
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
@@ -19,17 +20,18 @@ from detection.base.files import read_json
 from flows.messages import counts, say
 from flows.running.checks import check_splits, settings_changed
 from flows.running.gpus import Pool
+from flows.running.prefect_adapter import release, when_done
 from flows.running.repro import BadInput, Run, repro
 from flows.running.staleness import Planned
-from flows.workspace.dvc_adapter import purge_damaged
-from tasks.engine.integrity import is_whole
+from flows.workspace.dvc_adapter import open_pipeline
+from tasks.arms import ARMS
+from tasks.engine.digests import is_whole
 from tasks.engine.progress import PREFIX, duration
 from tasks.engine.runtime import Runtime
 from tasks.engine.scratch import clear_scratch
+from tasks.graph import STAGES
 from tasks.params import Params
 
-URGENCY = ("stamp", "ingest", "split", "encode", "finetune", "judge", "sample", "audit", "train", "fidelity")
-"""Of the stages that are ready, those at the head of the longest chains start first."""
 RETRY_SECONDS = [2.0, 30.0, 300.0]
 
 
@@ -42,40 +44,45 @@ def _may_pass(_task: Any, _run: Any, state: Any) -> bool:
 
 
 def run_stage(stage: Planned, run: Run, gpus: list[str]) -> str:
-    """Returns the stage's summary in a line."""
-    logger = get_run_logger()
+    """Returns what became of the stage, in words that follow its name."""
+    logger, began, job = get_run_logger(), time.monotonic(), stage.job
 
     def heard(line: str) -> None:
         logger.info("%s", line)
         if line.startswith(PREFIX):
             say(f"        {stage.name}: {line.removeprefix(PREFIX)}")
 
-    repro(stage.name, run, gpus, heard)
-    if not stage.job or stage.job.kind == "stamp":
-        return ""
-    if not is_whole(stage.job, run.workspace, run.workspace):
+    ran = repro(stage.name, run, gpus, heard)
+    if not job or job.kind == "stamp":
+        return f"{'done in' if job else 'is up to date after'} {duration(time.monotonic() - began)}"
+    if not is_whole(job, run.workspace, run.workspace):
         say(f"        {stage.name}: its stored output is damaged, so it is made again")
-        purge_damaged(run.workspace, stage.name)
-        repro(stage.name, run, gpus, heard, force=True)
-    clear_scratch(run.workspace, stage.job)
-    summary = read_json(run.workspace / stage.job.output / "summary.json")
+        with open_pipeline(run.workspace) as pipeline:
+            pipeline.purge_damaged(stage.name)
+        ran = repro(stage.name, run, gpus, heard, force=True)
+    clear_scratch(run.workspace, job)
+    summary = read_json(run.workspace / job.output / "summary.json")
     as_code = textwrap.indent(json.dumps(summary, indent=2, ensure_ascii=False)[:50_000], "    ")
     create_markdown_artifact(as_code, re.sub(r"[^a-z0-9]+", "-", stage.name.lower()), stage.name)
-    return counts(summary)
+    if not ran:
+        return "skipped: its result for these inputs was cached"
+    if twin := read_json(run.workspace / job.record).get("same_as"):
+        return f"skipped: it is the same work as {twin}"
+    return f"done in {duration(time.monotonic() - began)}" + (f": {said}" if (said := counts(summary)) else "")
 
 
 def _waits(stages: Sequence[Planned]) -> dict[str, set[str]]:
     """What each stage waits for. Of two twins, one waits, and then finds its work done."""
     names = {stage.job: stage.name for stage in stages}
     waits = {stage.name: set(stage.after) & {other.name for other in stages} for stage in stages}
-    for stage in stages:
-        if stage.job and stage.job.arm == "full" and stage.job.twin and stage.job.twin in names:
-            waits[stage.name].add(names[stage.job.twin])
+    for name, job in ((stage.name, stage.job) for stage in stages):
+        if job and job.twin and job.twin in names and ARMS[str(job.arm)].generator == "all":
+            waits[name].add(names[job.twin])
     return waits
 
 
 def _urgency(stage: Planned) -> int:
-    return URGENCY.index(stage.job.kind) if stage.job and stage.job.kind in URGENCY else len(URGENCY)
+    return list(STAGES).index(stage.job.kind) if stage.job else len(STAGES)
 
 
 def _runner(runtime: Runtime) -> Any:
@@ -100,24 +107,26 @@ def _schedule(stages: Sequence[Planned], run: Run, params: Params, pool: Pool) -
         retry_delay_seconds=delays or None,
         retry_condition_fn=_may_pass,
     )
-    waits, todo, done, failures = _waits(stages), sorted(stages, key=_urgency), dict[str, Any](), list[str]()
-    running, finished = dict[str, tuple[Any, list[str], float]](), SimpleQueue[str]()
-    stopping: str | None = None
+    waits, todo = _waits(stages), sorted(stages, key=_urgency)
+    running: dict[str, tuple[Any, list[str]]] = {}
+    done: dict[str, Any] = {}
+    failures: list[str] = []
+    finished = SimpleQueue[str]()
     while True:
-        if not stopping and (stopping := settings_changed(params, run.workspace)):
-            failures.append(stopping)
+        if todo and (changed := settings_changed(params, run.workspace)):
+            failures.append(changed)
             todo.clear()
         for stage in [stage for stage in todo if waits[stage.name] <= done.keys()]:
             if len(running) == runtime.jobs or (gpus := pool.take(stage.job)) is None:
                 break  # Smaller stages do not jump the queue, or one that spans GPUs might wait for ever.
             todo.remove(stage)
-            before = [] if runtime.dask else [done[name] for name in waits[stage.name]]
-            future: Any = retrying.submit(stage, run, gpus, wait_for=before)
-            running[stage.name] = (future, gpus, time.monotonic())
-            future.wrapped_future.add_done_callback(lambda _, name=stage.name: finished.put(name))
+            direct = waits[stage.name].difference(*(waits[name] for name in waits[stage.name]))
+            future = retrying.submit(stage, run, gpus, wait_for=[] if runtime.dask else [done[name] for name in direct])
+            running[stage.name] = (future, gpus)
+            when_done(future, partial(finished.put, stage.name))
         if not running:
             return failures
-        future, gpus, began = running.pop(name := finished.get())
+        future, gpus = running.pop(name := finished.get())
         pool.give_back(gpus)
         try:
             outcome = future.result()
@@ -127,10 +136,10 @@ def _schedule(stages: Sequence[Planned], run: Run, params: Params, pool: Pool) -
             failures.append(str(error) if isinstance(error, InputError) else f"{name} failed: {error}")
             say(f"        {name} failed")
         else:
-            done[name], took = future, duration(time.monotonic() - began)
-            say(f"{f'[{len(done)}/{len(stages)}]':<7} {name} done in {took}" + (f": {outcome}" if outcome else ""))
+            done[name] = future
+            say(f"{f'[{len(done)}/{len(stages)}]':<7} {name} {outcome}")
         if runtime.dask:
-            future.wrapped_future.release()  # Or Dask would run the stage again if its worker died later.
+            release(future)
 
 
 _BODY = ContextVar[Callable[[], None]]("body")

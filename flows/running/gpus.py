@@ -7,9 +7,7 @@ import subprocess
 from detection.base.errors import InputError
 from tasks.engine.runtime import Runtime
 from tasks.graph import Job
-from tasks.training.distributed import SHARED_KINDS
 
-ONE_GPU = ("encode", "audit", "evaluate", "fidelity")
 BUSY_ABOVE = 0.2
 """The share of a GPU's memory in use at which it counts as someone else's."""
 
@@ -45,8 +43,7 @@ class Pool:
         self._free, self._any, self._processes = list(gpus), bool(gpus), processes
 
     def take(self, job: Job | None) -> list[str] | None:
-        kind = job.kind if job and self._any else None
-        wanted = self._processes if kind in SHARED_KINDS else int(kind in ONE_GPU)
+        wanted = {"none": 0, "one": 1, "processes": self._processes}[job.stage.gpus] if job and self._any else 0
         if wanted > len(self._free):
             return None
         taken, self._free = self._free[:wanted], self._free[wanted:]

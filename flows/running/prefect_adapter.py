@@ -1,13 +1,17 @@
-"""A Prefect server as a thread on loopback, so that it cannot outlive the command."""
+"""Everything that this project takes from Prefect's internals, which a contract test holds to what the rest expects.
+
+Most of it is a Prefect server as a thread on loopback, which cannot outlive the command.
+"""
 
 import os
 import secrets
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from detection.base.errors import InputError
 from detection.base.files import write_text
@@ -23,6 +27,21 @@ IDLE_SERVICES = (
     "SCHEDULER",
     "TRIGGERS",
 )
+
+
+def when_done(future: Any, call: Callable[[], None]) -> None:
+    """Prefect's own waiting asks its server, and is slow to notice."""
+    future.wrapped_future.add_done_callback(lambda _: call())
+
+
+def release(future: Any) -> None:
+    """For a finished stage on Dask, which would otherwise run again if its worker died later."""
+    future.wrapped_future.release()
+
+
+def is_termination(error: BaseException) -> bool:
+    """Prefect turns SIGTERM into an exception of its own. It is known by name, as importing Prefect is slow."""
+    return type(error).__name__ == "TerminationSignal"
 
 
 def password_file(workspace: Path) -> Path:

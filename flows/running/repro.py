@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -12,8 +11,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from flows.environment import END_WITH_STDIN, prepare_environment
+from flows.environment import END_WITH_STDIN, OUTCOME, prepare_environment
 from flows.running import fork_server
+from flows.running.stage import Outcome
 from tasks.engine.scratch import STATE
 
 
@@ -58,25 +58,25 @@ def _lifeline(run: Run) -> Iterator[int]:
         os.close(read_end)
 
 
-def _failure(last_lines: Sequence[str], log: Path) -> StageFailed:
-    """From our own one-line error; or else what the stage said last; or else what DVC said."""
-    errors, faults = ([line[7:] for line in last_lines if line.startswith(word)] for word in ("error: ", "fault: "))
-    crashes = [
-        line for line in last_lines if line[:1].isalpha() and line.split(":")[0].endswith(("Error", "Exception"))
-    ]
-    cause = (errors or faults or crashes or last_lines or ["no output"])[-1]
-    return (BadInput if errors else StageFailed)(f"{cause} (log: {log})")
+def _failure(outcome: Outcome | None, last_line: str, log: Path) -> StageFailed:
+    """If no stage of ours failed, then DVC or a stage of the user's did, and only its last line tells why."""
+    if outcome is None or outcome.state == "done":
+        return StageFailed(f"{last_line} (log: {log})")
+    cause = outcome.cause or "its process was ended, perhaps for lack of memory"
+    return (BadInput if outcome.state == "refused" else StageFailed)(f"{cause} (log: {log})")
 
 
-def repro(name: str, run: Run, gpus: Sequence[str], heard: Callable[[str], None], force: bool = False) -> None:
-    """`heard` gets each line of output."""
+def repro(name: str, run: Run, gpus: Sequence[str], heard: Callable[[str], None], force: bool = False) -> bool:
+    """`heard` gets each line of output. Returns whether a stage of ours ran, which DVC spares it if it can."""
     if run.is_over():
         raise BadInput("the run has ended")
     prepare_environment()  # A Dask worker was not started by our command.
-    log, last_lines = run.workspace / STATE / "logs" / f"{name}.log", deque[str](maxlen=40)
+    log = run.workspace / STATE / "logs" / f"{name.replace('/', '-')}.log"
     log.parent.mkdir(parents=True, exist_ok=True)
+    (told := log.with_name(f".{log.stem}.outcome")).unlink(missing_ok=True)
+    last_line = "no output"
     command = ["dvc", "--wait-for-lock", "repro", "--single-item", *["--force"] * force, name]
-    environment = {**os.environ, END_WITH_STDIN: "1", "DVC_ROOT": str(run.workspace)}
+    environment = {**os.environ, END_WITH_STDIN: "1", OUTCOME: str(told), "DVC_ROOT": str(run.workspace)}
     environment["SHELL"] = "/bin/sh"  # Cron's user may have no login shell.
     if gpus:
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
@@ -101,7 +101,8 @@ def repro(name: str, run: Run, gpus: Sequence[str], heard: Callable[[str], None]
         for line in filter(str.strip, process.stdout or ()):
             with suppress(OSError):  # A full disk: the stage itself will say so.
                 file.write(line)
-            last_lines.append(line.rstrip())
-            heard(line.rstrip())
+            heard(last_line := line.rstrip())
+    outcome = Outcome.read(told)
     if process.returncode:
-        raise BadInput("the run has ended") if run.is_over() else _failure(list(last_lines), log)
+        raise BadInput("the run has ended") if run.is_over() else _failure(outcome, last_line, log)
+    return outcome is not None

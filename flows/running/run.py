@@ -1,6 +1,7 @@
 """`geodiffusion run`: check the settings, plan, and hand what is stale to the flow."""
 
 import secrets
+import shutil
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -17,41 +18,52 @@ from flows.running.fork_server import fork_server
 from flows.running.gpus import Pool, usable_gpus
 from flows.running.prefect_adapter import prefect_server
 from flows.running.repro import Run
-from flows.running.staleness import Planned, make_plan
-from flows.workspace.dvc_adapter import mend_dvc_files, tidy
+from flows.running.staleness import Planned, check_upgraded, make_plan
+from flows.workspace.dvc_adapter import drop_dead_claims, set_aside_torn_lock
 from flows.workspace.home import only_run
 from flows.workspace.params_file import edited, parse_setting
 from tasks.engine.scratch import STATE, clear_abandoned, clear_scratch
-from tasks.engine.sources import data_path, local_weights
-from tasks.graph import Job
+from tasks.engine.sources import check_sources, data_is_absent
+from tasks.graph import ARTIFACTS, Job
 from tasks.params import Params, load_params
 
 
 def _checked_params(workspace: Path, settings: Sequence[str]) -> Params:
-    """`--set` reaches the file only if the result is valid."""
+    """`--set` reaches the file only if the result is valid, and the workspace needs no upgrade."""
     path = workspace / "params.yaml"
+    check_upgraded(workspace)
     text, params = edited(path, list(map(parse_setting, settings))) if settings else (None, load_params(workspace))
-    data_path(params, workspace)
-    local_weights(params, workspace)
+    check_sources(params, workspace)
     if text is not None:
         write_text(path, text)
     return params
+
+
+def _tidy(workspace: Path, params: Params) -> None:
+    """Undo what a crash or a change of settings can leave behind."""
+    drop_dead_claims(workspace)
+    # An audit that is turned off would still count as an input of training. DVC's cache keeps it.
+    for folder in () if params.audit.by else (workspace / ARTIFACTS).glob("*/data/*/audit"):
+        shutil.rmtree(folder)
+    for old in (workspace / STATE / "alive").glob("*"):
+        old.unlink()
 
 
 def _plan(workspace: Path, target: str) -> list[Planned]:
     try:
         return make_plan(workspace, target)
     except InputError:
-        if not mend_dvc_files(workspace):
+        if not set_aside_torn_lock(workspace, workspace / STATE / "torn-dvc.lock"):
             raise
-        return make_plan(workspace, target)
+    say(f"dvc.lock was torn, and is now {STATE}/torn-dvc.lock. Finished stages come back from DVC's run cache.")
+    return make_plan(workspace, target)
 
 
 def _run_stale(workspace: Path, params: Params, stale: Sequence[Planned]) -> list[str]:
     """Returns a line for each failure."""
     runtime, gpus = params.runtime, usable_gpus(params.runtime)
     alive = FileLock(workspace / STATE / "alive" / secrets.token_hex(8), thread_local=False)
-    forks = sys.platform == "linux" and not gpus and not runtime.dask
+    forks = runtime.fork and sys.platform == "linux" and not gpus and not runtime.dask
     with (
         fork_server(runtime.thread_environment) if forks else nullcontext() as address,
         prefect_server(workspace),
@@ -73,7 +85,9 @@ def run(workspace: Path, target: str, settings: Sequence[str]) -> list[str]:
     check_room(workspace)
     with only_run(workspace):
         params = _checked_params(workspace, settings)
-        tidy(workspace, params)
+        if data_is_absent(params, workspace):
+            say(f"The dataset {params.data.path} is not on this machine, so its shards are used as they are.")
+        _tidy(workspace, params)
         plan = _plan(workspace, target)
         stale = [stage for stage in plan if stage.stale]
         for stage in plan:

@@ -3,19 +3,18 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from detection.base.documents import parse_yaml
 from detection.base.errors import InputError, first_few
+from flows.workspace.home import workspace_above
+from flows.workspace.params_file import without_idle_settings
+from tasks.graph import ARTIFACTS, jobs
 from tasks.inspection.artifact import Artifact
+from tasks.params import params_text, parse_params
 
 
 def _outputs(workspace: Path) -> dict[str, Path]:
-    from flows.workspace.home import dvc_repo  # Imported here because it is slow, and only a workspace needs it.
-
-    with dvc_repo(workspace) as repo:
-        return {stage.addressing: Path(stage.outs[0].fs_path) for stage in repo.index.stages if stage.outs}
-
-
-def workspace_above(start: Path) -> Path | None:
-    return next((up for up in (start, *start.parents) if (up / "dvc.yaml").is_file() and (up / ".dvc").is_dir()), None)
+    params = parse_params(parse_yaml(without_idle_settings(params_text(workspace))[0], "params.yaml"))
+    return {name: workspace / job.output for name, job in jobs(params).items()}
 
 
 def resolve(name: Path) -> Artifact:
@@ -33,20 +32,30 @@ def resolve(name: Path) -> Artifact:
     return Artifact.at(outputs[made[0]])
 
 
+def _why_stale(workspace: Path, name: str) -> str | None:
+    # Imported here because they are slow, and only an artifact in a workspace needs them.
+    from flows.running.staleness import make_plan
+    from flows.workspace.dvc_file import NeedsUpgrade
+    from flows.workspace.upgrade import Survey
+
+    try:
+        return make_plan(workspace, name)[-1].why
+    except NeedsUpgrade:  # What an earlier release made is as good as it was, if nothing else has changed.
+        return Survey(workspace).why_not_current(name)
+
+
 def stale_notice(paths: Sequence[Path]) -> dict[str, str]:
     """Under the key `stale`, why the first of these outputs that is out of date is so. Empty if none is."""
     for path in (path.resolve() for path in paths):
         workspace = workspace_above(path)
-        if not workspace or not path.is_relative_to(workspace / "artifacts"):
+        if not workspace or not path.is_relative_to(workspace / ARTIFACTS):
             continue
-        from flows.running.staleness import make_plan
-
         try:
             name = next((name for name, out in _outputs(workspace).items() if path.is_relative_to(out)), None)
             if name is None:
                 return {"stale": f"{path.relative_to(workspace)} is stale: params.yaml no longer asks for it"}
-            if make_plan(workspace, name)[-1].stale:
-                return {"stale": f"{name} is stale: its settings or inputs have changed since it ran"}
-        except InputError as error:
+            if why := _why_stale(workspace, name):
+                return {"stale": f"{name} is stale: {why}"}
+        except (InputError, OSError) as error:
             return {"stale": f"{path.relative_to(workspace)} may be stale: {error}"}
     return {}

@@ -1,27 +1,18 @@
-"""A workspace: a git and DVC repository that holds one experiment."""
+"""Create, find and lock a workspace."""
 
-import logging
 import os
 import shutil
 import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
 from detection.base.errors import InputError
 from detection.base.files import check_empty, write_text
-from detection.data.formats.detect import check_dataset
-from detection.data.formats.folder import root_of
-from detection.data.splits import HeldOut
-from flows.workspace.artifacts import workspace_above
-from flows.workspace.params_file import edited
 from tasks.engine.scratch import STATE
-from tasks.graph import HELD_OUT
 
-PRESETS = Path(__file__).with_name("presets")
 FOR_DRAWN_SCENES = ("smoke", "cpu")
 
 
@@ -29,14 +20,40 @@ class Busy(InputError):
     """Another run has the workspace."""
 
 
-def _git(folder: Path, *args: str, check: bool = True) -> bool:
+def git(folder: Path, *args: str, check: bool = True) -> bool:
     done = subprocess.run(["git", *args], cwd=folder, capture_output=True, text=True)
     if check and done.returncode:
         raise InputError(f"git failed in {folder}: {' '.join(done.stderr.split())}")
     return not done.returncode
 
 
+def _fill(folder: Path, preset: str, data: Path | None) -> None:
+    # Imported here because they are slow, and only a new workspace needs them.
+    from detection.data.splits import HeldOut
+    from flows.workspace import dvc_adapter
+    from flows.workspace.dvc_file import DvcFile, Shape
+    from flows.workspace.presets import preset_text
+    from tasks.graph import HELD_OUT
+    from tasks.params import load_params
+
+    write_text(folder / "params.yaml", preset_text(preset, data))
+    write_text(folder / "dvc.yaml", DvcFile().rendered(Shape.of(load_params(folder))))
+    write_text(folder / ".gitignore", f"/artifacts/\n/{STATE}/\n/dvc_plots/\n")
+    HeldOut().write(folder / HELD_OUT)
+    git(folder, "init")
+    dvc_adapter.init(folder)
+    write_text(folder / ".dvcignore", f"/{STATE}/\n")
+    # `dvc exp` needs a commit to start from.
+    known = all(git(folder, "var", f"GIT_{role}_IDENT", check=False) for role in ("AUTHOR", "COMMITTER"))
+    author = () if known else ("-c", "user.name=geodiffusion", "-c", "user.email=geodiffusion@localhost")
+    git(folder, "add", ".")
+    git(folder, *author, "commit", "--no-gpg-sign", "-m", f"Start an experiment from the {preset} preset")
+
+
 def create(folder: Path, preset: str, data: Path | None) -> None:
+    from detection.data.formats.detect import check_dataset
+    from detection.data.formats.folder import root_of
+
     check_empty(folder)
     if not shutil.which("git"):
         raise InputError("git is not installed, and a workspace is a git repository")
@@ -47,26 +64,16 @@ def create(folder: Path, preset: str, data: Path | None) -> None:
         check_dataset(data)
     elif preset not in FOR_DRAWN_SCENES:
         raise InputError(f"the {preset} preset needs a dataset: give --data PATH")
-    params, _ = edited(PRESETS / f"{preset}.yaml", [("data.path", str(data))] if data else [])
+    try:
+        _fill(folder, preset, data)
+    except BaseException:  # The folder was empty, and must be so again for a second try.
+        for part in folder.glob("*"):
+            shutil.rmtree(part) if part.is_dir() else part.unlink()
+        raise
 
-    from dvc.repo import Repo
 
-    write_text(folder / "params.yaml", params)
-    shutil.copyfile(PRESETS / "pipeline.yaml", folder / "dvc.yaml")
-    write_text(folder / ".gitignore", f"/artifacts/\n/{STATE}/\n/dvc_plots/\n")
-    HeldOut().write(folder / HELD_OUT)
-    _git(folder, "init")
-    logging.getLogger("dvc").setLevel(logging.ERROR)
-    with Repo.init(str(folder)) as repo, repo.config.edit() as config:
-        config["core"].update(analytics=False, check_update=False)
-    write_text(folder / ".dvcignore", f"/{STATE}/\n")
-    # `dvc exp` needs a commit to start from.
-    known = _git(folder, "var", "GIT_AUTHOR_IDENT", check=False) and _git(
-        folder, "var", "GIT_COMMITTER_IDENT", check=False
-    )
-    author = () if known else ("-c", "user.name=geodiffusion", "-c", "user.email=geodiffusion@localhost")
-    _git(folder, "add", ".")
-    _git(folder, *author, "commit", "--no-gpg-sign", "-m", f"Start an experiment from the {preset} preset")
+def workspace_above(start: Path) -> Path | None:
+    return next((up for up in (start, *start.parents) if (up / "dvc.yaml").is_file() and (up / ".dvc").is_dir()), None)
 
 
 def enter(start: Path | None = None) -> Path:
@@ -77,19 +84,6 @@ def enter(start: Path | None = None) -> Path:
     os.chdir(folder)
     os.environ["DVC_ROOT"] = str(folder)  # An outer DVC pipeline would have set its own.
     return folder
-
-
-@contextmanager
-def dvc_repo(workspace: Path) -> Iterator[Any]:
-    from dvc.exceptions import DvcException
-    from dvc.repo import Repo
-
-    logging.getLogger("dvc").setLevel(logging.ERROR)
-    try:
-        with Repo(str(workspace), _wait_for_lock=True) as repo:
-            yield repo
-    except DvcException as error:
-        raise InputError(f"DVC cannot read this workspace: {' '.join(str(error).split())}") from None
 
 
 @contextmanager

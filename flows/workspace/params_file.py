@@ -7,11 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.nodes import MappingNode
 
 from detection.base.documents import MAX_YAML_BYTES, load_text, parse_yaml
 from detection.base.errors import InputError
+from detection.data.settings import NoEffect
 from tasks.params import Params, parse_params
 
 Keys = tuple[str, ...]
@@ -65,15 +67,15 @@ def _is_empty(node: Any) -> bool:
     return node.value == "" and not node.style
 
 
-def _end(node: Any) -> int:
+def end_of(node: Any) -> int:
     """A block's own end mark lies past the comments that follow it."""
     if not isinstance(node.value, list) or not node.value or node.flow_style:
         return int(node.end_mark.index)
-    return _end_of_pair(*node.value[-1]) if isinstance(node, MappingNode) else _end(node.value[-1])
+    return _end_of_pair(*node.value[-1]) if isinstance(node, MappingNode) else end_of(node.value[-1])
 
 
 def _end_of_pair(key: Any, value: Any) -> int:
-    return key.end_mark.index + len(":") if _is_empty(value) else _end(value)
+    return key.end_mark.index + len(":") if _is_empty(value) else end_of(value)
 
 
 def _spliced(text: str, keys: Keys, value: Any) -> str:
@@ -86,16 +88,16 @@ def _spliced(text: str, keys: Keys, value: Any) -> str:
             if node.flow_style:
                 at = _end_of_pair(*node.value[-1]) if node.value else node.start_mark.index + 1
                 return f"{text[:at]}{', ' * bool(node.value)}{pair}{text[at:]}"
-            at = (text + "\n").index("\n", _end(node))
+            at = (text + "\n").index("\n", end_of(node))
             return f"{text[:at]}\n{' ' * node.value[0][0].start_mark.column}{pair}{text[at:]}"
         node = child
     assert key is not None
     if _is_empty(node):
         return f"{text[: key.end_mark.index]}: {inline(value)}{text[_end_of_pair(key, node) :]}"
     if node.start_mark.line == key.start_mark.line:
-        return text[: node.start_mark.index] + inline(value) + text[_end(node) :]
+        return text[: node.start_mark.index] + inline(value) + text[end_of(node) :]
     comment = text[key.end_mark.index : node.start_mark.index].partition("\n")[0].lstrip(" \t").removeprefix(":")
-    return f"{text[: key.end_mark.index]}: {inline(value)}{comment}{text[_end(node) :]}"
+    return f"{text[: key.end_mark.index]}: {inline(value)}{comment}{text[end_of(node) :]}"
 
 
 def with_changes(text: str, changes: list[tuple[str, Any]]) -> str:
@@ -128,3 +130,21 @@ def edited(path: Path, changes: list[tuple[str, Any]]) -> tuple[str, Params]:
     """The file's text with the changes made, and its checked settings. Nothing is written."""
     text = with_changes(load_text(path, MAX_YAML_BYTES), changes)
     return text, parse_params(parse_yaml(text, "params.yaml"))
+
+
+def without_idle_settings(text: str) -> tuple[str, list[str]]:
+    """Earlier releases took settings that had no effect. Setting those back changes nothing that is made."""
+    reset = list[str]()
+    while True:
+        try:
+            Params.model_validate(parse_yaml(text, "params.yaml"))
+            return text, reset
+        except ValidationError as invalid:
+            causes = [(error["loc"], error.get("ctx", {}).get("error")) for error in invalid.errors()]
+        idle = {
+            ".".join(map(str, (*at, cause.key))): cause.default for at, cause in causes if isinstance(cause, NoEffect)
+        }
+        if not idle or idle.keys() & reset:
+            return text, reset
+        text = with_changes(text, list(idle.items()))
+        reset += idle

@@ -5,7 +5,7 @@ import glob
 import hashlib
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -13,12 +13,20 @@ from typing import Any
 
 from filelock import FileLock
 
+from detection import detectors
 from detection.base.files import read_json, write_json
+from tasks import arms
+from tasks.arms import ARMS
+from tasks.engine.scratch import STATE
+from tasks.graph import Job
 
 INSTALLED = Path(__file__).parents[2]
+REGISTRIES = {"tasks.arms": arms.MODULES, "detection.detectors": detectors.MODULES}
+"""Packages that import their members by name."""
 PLUMBING = {
     "tasks.params",
-    *(f"tasks.engine.{name}" for name in ("context", "runtime", "progress", "sources", "signals")),
+    "tasks.graph",
+    *(f"tasks.engine.{name}" for name in ("context", "runtime", "progress", "sources", "signals", "stamps")),
     *(f"tasks.training.{name}" for name in ("devices", "distributed")),
 }
 """Modules that bring a stage its settings and its hardware. They decide nothing about its result."""
@@ -26,6 +34,15 @@ PLUMBING = {
 
 def digest_of(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def differences(a: Mapping[str, Any], b: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any, Any]]:
+    """The dotted keys that both have and that differ, with their two values."""
+    for key in (key for key in a if key in b and a[key] != b[key]):
+        if isinstance(a[key], Mapping) and isinstance(b[key], Mapping) and a[key].keys() & b[key].keys():
+            yield from differences(a[key], b[key], f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", a[key], b[key]
 
 
 def file_digest(path: Path) -> str:
@@ -72,31 +89,60 @@ def remembered_digest(root: Path, files: Iterable[Path], memory: Path) -> str:
     return digest_of({ascii(name): digest for name, digest in _remembered(root, files, memory).items()})
 
 
+def matches_record(output: Path, record: Path, memory: Path | None = None) -> bool:
+    """Whether an output is still what its stage made."""
+    try:
+        summary, made = read_json(output / "summary.json"), read_json(record)
+        return bool(
+            summary["digest"] == made["digest"] == folder_digest(output, memory)
+            and made.get("summary_digest") in (None, file_digest(output / "summary.json"))
+        )
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return False
+
+
+def is_whole(job: Job, folder: Path, workspace: Path) -> bool:
+    """DVC trusts its cache, and restores a damaged file as it is, so every output is checked against its record.
+
+    `folder` holds `artifacts/`. Files that have not changed since they were last checked are not read again.
+    """
+    memory = workspace / STATE / "digests" / f"output-{job.slug}.json"
+    return matches_record(folder / job.output, folder / job.record, memory)
+
+
 class _WithoutDocstrings(ast.NodeTransformer):
     def visit_Expr(self, node: ast.Expr) -> ast.Expr | None:
         return None if isinstance(node.value, ast.Constant) else node
 
 
+def _file_of(root: Path, name: str) -> Path | None:
+    place = root.joinpath(*name.split("."))
+    return next((path for path in (place.with_suffix(".py"), place / "__init__.py") if path.is_file()), None)
+
+
 @cache
 def _module(root: Path, name: str) -> tuple[str, frozenset[str]]:
     """A module's digest, blind to comments and layout, and the project's modules that it imports."""
-    path = root.joinpath(*name.split(".")).with_suffix(".py")
+    path = _file_of(root, name)
+    assert path is not None
     tree = _WithoutDocstrings().visit(ast.parse(path.read_bytes()))
-    named = set[str]()
+    named = {f"{name}.{each}" for each in REGISTRIES.get(name, ())}
     for node in ast.walk(tree):
         if isinstance(node, ast.ImportFrom):
             named |= {str(node.module), *(f"{node.module}.{alias.name}" for alias in node.names)}
         elif isinstance(node, ast.Import):
             named |= {alias.name for alias in node.names}
     ours = {other for other in named if other.split(".")[0] in ("tasks", "geodiffusion", "detection")}
-    modules = {other for other in ours if root.joinpath(*other.split(".")).with_suffix(".py").is_file()}
     templates = [file_digest(file) for file in sorted(path.parent.glob(f"{path.stem}.*")) if file != path]
-    return digest_of([ast.unparse(tree), templates]), frozenset(modules - PLUMBING)
+    return digest_of([ast.unparse(tree), templates]), frozenset(
+        each for each in ours - PLUMBING if _file_of(root, each)
+    )
 
 
 def code_digest(kind: str, root: Path = INSTALLED) -> str:
-    """Of a stage's module and all that it imports, so that an edit reruns only the stages it can reach."""
-    digests, todo = dict[str, str](), [f"tasks.stages.{kind}"]
+    """Of a stage's module and all that it imports. Records have it, and with `watch_source` it is a key."""
+    digests = dict[str, str]()
+    todo = [type(ARMS[kind]).__module__ if kind in ARMS else f"tasks.stages.{kind}"] * (kind != "stamp")
     while todo:
         if (name := todo.pop()) not in digests:
             digests[name], imports = _module(root, name)

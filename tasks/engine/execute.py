@@ -12,58 +12,48 @@ from pathlib import Path
 
 from detection.base.errors import InputError
 from detection.base.files import read_json, write_json
-from tasks.engine.context import context_for
-from tasks.engine.digests import digest_of, file_digest, folder_digest
-from tasks.engine.integrity import is_whole
+from tasks.arms import ARMS
+from tasks.engine.contents import write_contents
+from tasks.engine.context import Summary, context_for
+from tasks.engine.digests import code_digest, digest_of, file_digest, folder_digest, is_whole, matches_record
 from tasks.engine.scratch import link_tree, publish, scratch_folder
-from tasks.engine.stamps import fresh_stamps, mix_settings, outdated
-from tasks.graph import Job
+from tasks.engine.stamps import fresh_stamps, outdated, settings_read
+from tasks.graph import GATHERS, STAMP, Job
 from tasks.params import Params, load_params
-from tasks.training.distributed import SHARED_KINDS, helpers
-
-GATHERS = ("report_arm", "report")
-"""They read folders of other stages' outputs and take seconds, so they always start afresh."""
 
 
-def _settings(job: Job, params: Params) -> dict[str, object]:
-    mix = mix_settings(params, str(job.arm)) if job.kind == "train" else {}
-    return {key: params.at(key) for key in job.settings} | mix
+def _input_digest(job: Job, name: str, params: Params) -> str:
+    path = job.watched(name, params.evaluate.split)
+    if path.is_file():
+        return file_digest(path)
+    maker = job.upstream(name)
+    return read_json(maker.output / "summary.json")["digest"] if maker else ""
 
 
-def _key(job: Job, params: Params) -> str:
+def key_of(job: Job, params: Params) -> str:
     """A digest of all that the result depends on. Twins have the same one."""
-    inputs = {} if job.kind in GATHERS else dict(job.inputs)
-    if job.kind == "train" and _settings(job, params).get("audit"):
-        inputs["audit"] = job.audit
-    if job.budget == 100:
-        inputs.pop("split", None)  # It is all of `ingest`.
+    inputs = {name: _input_digest(job, name, params) for name in job.stage.reads}
+    if job.kind == "train" and settings_read(job, params).get("audit"):
+        inputs["audit"] = read_json(job.audit / "summary.json")["digest"]
     return digest_of(
         {
             "job": [job.kind, job.detector, job.budget or 100, job.draw, job.seed],
-            "settings": _settings(job, params),
+            "settings": settings_read(job, params),
             "stamps": [path.read_text() for path in job.stamps],
-            "inputs": {name: read_json(folder / "summary.json")["digest"] for name, folder in inputs.items()},
+            "inputs": inputs,
         }
     )
 
 
 def _is_result(folder: Path, record: Path, key: str) -> bool:
-    if not record.exists() or not (folder / "summary.json").exists():
-        return False
-    try:
-        made = read_json(record)
-    except ValueError:
-        return False
-    whole = made["digest"] == folder_digest(folder) and made.get("summary_digest") == file_digest(
-        folder / "summary.json"
-    )
-    return bool(made["key"] == key and whole)
+    return matches_record(folder, record) and read_json(record)["key"] == key
 
 
 @contextmanager
 def _clock(path: Path) -> Iterator[None]:
     """Add the seconds spent to the file as they pass, so that it holds the time of every attempt."""
-    began, over = time.monotonic() - (read_json(path) if path.exists() else 0), threading.Event()
+    began = time.monotonic() - (read_json(path) if path.exists() else 0)
+    over = threading.Event()
 
     def tick() -> None:
         while not over.wait(10):
@@ -80,15 +70,31 @@ def _clock(path: Path) -> Iterator[None]:
     write_json(path, time.monotonic() - began)
 
 
+def _run(job: Job, settings: dict[str, object], workspace: Path, scratch: Path) -> Summary:
+    """Takes plain data, since it may be called in a new process."""
+    context = context_for(job, Params.model_validate(settings), workspace, scratch)
+    if job.kind in ARMS:
+        return ARMS[job.kind].make(context)
+    summary: Summary = importlib.import_module(f"tasks.stages.{job.kind}").run(context)
+    return summary
+
+
 def _compute(job: Job, params: Params, workspace: Path, scratch: Path, key: str) -> None:
-    work = context_for(job, params, workspace, scratch)
-    out = work.out
-    if job.kind in GATHERS or (scratch / "record.json").exists():  # A finished result that fails its digest.
+    out = scratch / "out"
+    if job.kind in GATHERS or (scratch / "record.json").exists():  # A finished result that is not to be used.
         shutil.rmtree(out, ignore_errors=True)
         (scratch / "record.json").unlink(missing_ok=True)
     out.mkdir(exist_ok=True)
-    with _clock(scratch / "seconds.json"), helpers(work):
-        summary = importlib.import_module(f"tasks.stages.{job.kind}").run(work)
+    processes = params.runtime.processes if job.stage.gpus == "processes" else 1
+    arguments = (job, params.model_dump(exclude_unset=True), workspace, scratch)
+    with _clock(scratch / "seconds.json"):
+        if processes == 1:
+            summary = _run(*arguments)
+        else:
+            from tasks.training.devices import device_for
+            from tasks.training.distributed import launch
+
+            summary = launch(processes, device_for(params.runtime).type == "cuda", _run, *arguments)
     digest = folder_digest(out)
     write_json(out / "summary.json", {"stage": job.kind, **summary, "digest": digest})
     record = {
@@ -96,26 +102,29 @@ def _compute(job: Job, params: Params, workspace: Path, scratch: Path, key: str)
         "key": key,
         "digest": digest,
         "summary_digest": file_digest(out / "summary.json"),
-        "settings": _settings(job, params),
+        "declared_versions": job.versions,
+        "source_digest": code_digest(job.kind),
+        "settings": settings_read(job, params),
         "seconds": round(read_json(scratch / "seconds.json"), 1),
-        "processes": params.runtime.processes if job.kind in SHARED_KINDS else 1,
+        "processes": processes,
         "runtime": params.at("runtime"),
         "versions": {name: version(name) for name in ("torch", "torchvision", "diffusers", "transformers")},
     }
     write_json(scratch / "record.json", record)
-    shutil.rmtree(work.checkpoints, ignore_errors=True)
+    shutil.rmtree(scratch / "checkpoints", ignore_errors=True)
 
 
 def _check_stamps(job: Job, params: Params, workspace: Path) -> None:
-    if stale := outdated(fresh_stamps(params, workspace, only=job.stamps), Path()):
-        raise InputError(f"{min(stale)} is out of date, as the code or the data has changed: run again")
+    if stale := outdated(fresh_stamps(params, workspace, Path(), only=job.stamps), Path()):
+        raise InputError(f"{min(stale)} is out of date, as the settings, the data or the code have changed: run again")
 
 
 def _check_inputs(job: Job, workspace: Path) -> None:
     """`geodiffusion run` has checked them already, but plain DVC has not."""
-    for before in job.upstream.values():
-        if not is_whole(before, Path(), workspace):
-            raise InputError(f"{before.output} is damaged or missing: `geodiffusion run` makes it again")
+    makers = {job.upstream(name) for name in job.stage.reads} | ({Job("ingest")} if job.stage.reads else set())
+    for maker in filter(None, makers):
+        if not is_whole(maker, Path(), workspace):
+            raise InputError(f"{maker.output} is damaged or missing: `geodiffusion run` makes it again")
 
 
 def execute(job: Job, workspace: Path) -> None:
@@ -124,22 +133,21 @@ def execute(job: Job, workspace: Path) -> None:
     os.environ.update(params.runtime.thread_environment)
     _check_stamps(job, params, workspace)
     _check_inputs(job, workspace)
-    key = _key(job, params)
+    key = key_of(job, params)
     with scratch_folder(workspace, job, key) as scratch:
         out, record = scratch / "out", scratch / "record.json"
+        # `ingest` also reads the recorded split, which is no part of its key.
+        reusable = job.kind not in (*GATHERS, "ingest")
         if job.twin and _is_result(job.twin.output, job.twin.record, key):
             link_tree(job.twin.output, out)
             write_json(record, {**read_json(job.twin.record), "stage": job.slug, "same_as": job.twin.slug})
-        elif job.kind in (*GATHERS, "ingest") or not _is_result(out, record, key):
+        elif not (reusable and _is_result(out, record, key)):
             _compute(job, params, workspace, scratch, key)
         # DVC would record the new values against the old result.
-        if _settings(job, load_params(Path())) != _settings(job, params):
+        if settings_read(job, load_params(Path())) != settings_read(job, params):
             raise InputError("params.yaml changed while the stage ran: run again")
         if job.kind == "ingest":
-            try:
-                _check_stamps(job, params, workspace)
-            except InputError:
-                shutil.rmtree(scratch)  # It may hold some of the old data and some of the new.
-                raise
+            _check_stamps(job, params, workspace)  # It may hold some of the old data and some of the new.
         publish(out, job)
+        write_contents(job, (STAMP / "source-data").read_text())
         write_json(job.record, read_json(record))

@@ -2,7 +2,9 @@
 
 import os
 import time
+from collections.abc import Callable
 from datetime import timedelta
+from typing import Any
 
 PREFIX = "progress: "
 EVERY_SECONDS = 20
@@ -10,6 +12,13 @@ EVERY_SECONDS = 20
 
 def duration(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
+
+
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
+    """A call's seconds, and its result."""
+    began = time.perf_counter()
+    result = work()
+    return time.perf_counter() - began, result
 
 
 class Progress:

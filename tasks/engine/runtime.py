@@ -9,26 +9,34 @@ THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 
 
 class Runtime(Settings):
+    """How the work meets the hardware. Changing these reruns nothing."""
+
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where models run."""
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
-    """Of training and sampling. Stored weights, box maths and scoring stay in fp32."""
+    """Of training and sampling. Stored weights and box maths stay in fp32. GPUs before Ampere have no `bf16`."""
     compile: bool = False
-    """On a GPU, compile the generator: minutes at the start of each stage, for faster steps."""
+    """On a GPU, run the generator through `torch.compile`. It needs a C compiler, and adds minutes to the start of
+    each stage, so time it first."""
     jobs: Count = 1
     """The most stages that run side by side."""
     processes: Count = 1
     """Processes, and so GPUs, that one training or sampling stage spans."""
     threads: Count | None = None
-    """CPU threads for each process. By default they share the cores."""
+    """CPU threads for each process. Null shares the cores among them."""
     workers: Natural = 0
-    """Processes that load a training stage's batches."""
+    """Further processes that load the batches of each training process."""
     device_batch: Count = 16
     """The most images on a device at once. Larger training batches accumulate. It halves when memory runs out."""
     gradient_checkpointing: bool = False
     """Fine-tune in less memory, and more time."""
     checkpoint_seconds: NonNegative = 300
+    """The time between a training's checkpoints."""
     retries: Natural = 2
     """More tries for a stage that fails for a reason other than bad input."""
+    fork: bool = True
+    """Start stages from a process that has already imported torch. This saves seconds for each, and applies only on
+    Linux with no GPU."""
     dask: str | None = None
     """The address of a Dask scheduler, whose workers then run the stages."""
 

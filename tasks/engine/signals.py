@@ -4,12 +4,15 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 STOPPED = 143
-_deferred, _asked = threading.Event(), threading.Event()
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+_asked = threading.Event()
+_deferred = threading.Event()
+_children: list[int] = []
 
 
 def end() -> NoReturn:
@@ -18,20 +21,17 @@ def end() -> NoReturn:
 
 def _stop() -> None:
     _asked.set()
+    for pid in _children:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGTERM)
     if not _deferred.is_set():
         end()
 
 
 def stop_on_signals() -> None:
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+    for number in STOP_SIGNALS:
         if number == signal.SIGTERM or signal.getsignal(number) != signal.SIG_IGN:  # Respect `nohup`.
             signal.signal(number, lambda *_: _stop())
-
-
-def ignore_signals() -> None:
-    """For a stage's helpers, which must last until it has saved, and which end when it does."""
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        signal.signal(number, signal.SIG_IGN)
 
 
 def stop_when_closed(descriptor: int) -> None:
@@ -45,13 +45,34 @@ def stop_when_closed(descriptor: int) -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
-def end_with_parent(*_: object) -> None:
-    """For a process that loads batches. torch's own would wait for ever to hand over its last one, and all that
-    time hold the stage's lock and its GPU."""
-    ignore_signals()
-    _deferred.clear()
+def stop_with_parent() -> None:
+    """For one of a stage's several processes. It stops as the stage does, and also if the stage is killed."""
+    stop_on_signals()
     if parent := multiprocessing.parent_process():
         stop_when_closed(parent.sentinel)
+
+
+def end_with_parent(*_: object) -> None:
+    """For a process that loads batches, which must last until its stage has saved, and no longer.
+
+    torch's own would wait for ever to hand over its last batch, and all that time hold the stage's lock and its GPU.
+    """
+    _deferred.clear()
+    stop_with_parent()
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+
+
+@contextmanager
+def passing_on_stops(pids: Sequence[int]) -> Iterator[threading.Event]:
+    """Within it, a stop is sent on to these processes and sets the event. The caller waits for them, and ends."""
+    _children.extend(pids)
+    _deferred.set()
+    try:
+        yield _asked
+    finally:
+        _deferred.clear()
+        _children.clear()
 
 
 @contextmanager

@@ -12,15 +12,15 @@ from detection.base.errors import InputError
 from detection.base.files import new_folder, write_text
 from detection.data.exports.dataset import Part, export
 from detection.data.record import Record
-from tasks.engine.stamps import mix_settings
+from tasks.arms import ARMS
 from tasks.engine.tables import write_csv
 from tasks.inspection.artifact import Artifact, json_object
 
-COLUMNS = ["file", "split", "synthetic", "id", "source_layout", "seed", "prompt", "generator", "duplicate_of"]
+COLUMNS = ["file", "split", "synthetic", "id", "source_layout", "seed", "prompt", "generator", "duplicate_of", "origin"]
 
 
 def _without_paths(value: Any) -> Any:
-    """A card travels, and this machine's folders are nobody's business."""
+    """Strip local paths, as the card is shared."""
     if isinstance(value, dict):
         return {key: _without_paths(inner) for key, inner in value.items()}
     return Path(value).name if isinstance(value, str) and value.startswith(("/", "~")) else value
@@ -34,7 +34,9 @@ def _origin(artifact: Artifact) -> dict[str, Any]:
     }
     records = {"settings": summary.get("digest"), "generator_settings": summary.get("generator")}
     about |= {name: record["settings"] for name, digest in records.items() if (record := artifact.record_of(digest))}
-    if (generator := artifact.record_of(summary.get("generator"))) and "-full-" in generator["stage"]:
+    if (generator := artifact.record_of(summary.get("generator"))) and any(
+        arm.generator == "all" and f"-{arm.name}-" in generator["stage"] for arm in ARMS.values()
+    ):
         about["note"] = "This generator saw all the training data."
     return _without_paths(about)
 
@@ -44,7 +46,7 @@ def _card(
 ) -> str:
     rows = []
     for split, records in written.items():
-        synthetic, boxes = sum(r.source_layout is not None for r in records), sum(len(r.boxes) for r in records)
+        synthetic, boxes = sum(r.is_synthetic for r in records), sum(len(r.boxes) for r in records)
         rows.append(f"| {split} | {len(records)} | {synthetic} | {boxes} |")
     leaks = sum(record.duplicate_of is not None for records in written.values() for record in records)
     lines = [
@@ -69,15 +71,16 @@ def _card(
 
 def _measured(artifact: Artifact) -> tuple[dict[str, Any], str | None]:
     """The `mix` and the audit's action that an arm's detectors trained with; before any has, those of params.yaml."""
-    if not artifact.artifacts or artifact.summary.get("stage") not in ("sample", "paste"):
+    parts = artifact.path.relative_to(artifact.artifacts).parts if artifact.artifacts else ()
+    if not artifact.artifacts or len(parts) < 3 or parts[0] not in ARMS or parts[1] != "data":
         return {}, None
-    arm, _, cell = artifact.path.relative_to(artifact.artifacts).parts[:3]
+    arm, _, cell = parts[:3]
     records = sorted(artifact.artifacts.glob(f"records/train-*-{arm}-{cell}-*.json"), key=lambda p: p.stat().st_mtime)
     if records:
         settings = json_object(records[-1])["settings"]
     else:
-        settings = mix_settings(artifact.params, arm) if artifact.params else {}
-    return settings.get("mix", {}), settings.get("audit")
+        settings = ARMS[arm].mixing(artifact.params) if artifact.params else {}
+    return settings.get("mix") or {}, settings.get("audit")
 
 
 def _parts(artifacts: Sequence[Artifact], format: str, dropped: Counter[str]) -> list[Part]:
@@ -123,7 +126,7 @@ def export_with_card(
     with new_folder(out) as folder:
         written, dropped = export(parts, folder, format, wanted)
         rows = [
-            {"file": record.file_name, "split": split, "synthetic": record.source_layout is not None}
+            {"file": record.file_name, "split": split, "synthetic": record.is_synthetic}
             | {column: "" if (value := getattr(record, column)) is None else value for column in COLUMNS[3:]}
             for split, records in written.items()
             for record in records

@@ -5,6 +5,7 @@ from collections import Counter
 from typing import Any
 
 from detection.data.shards import Shards
+from detection.detectors import DETECTORS
 from tasks.inspection.artifact import MARKS, Artifact, json_object
 
 MAX_ROWS = 40
@@ -18,7 +19,8 @@ def _counted(splits: dict[str, Shards]) -> dict[str, Any]:
         "source": header.source,
         "images": len(records),
         "boxes": classes.total(),
-        "synthetic_images": sum(record.source_layout is not None for record in records),
+        "synthetic_images": sum(record.is_synthetic for record in records),
+        "origins": dict(Counter(record.origin for record in records)),
         "splits": {
             split: {"images": len(shards), "boxes": sum(not b.is_region for r in shards.records for b in r.boxes)}
             for split, shards in splits.items()
@@ -35,10 +37,13 @@ def describe(artifact: Artifact) -> dict[str, Any]:
             about |= {
                 key: value for key, value in json_object(artifact.path / name).items() if key not in ("kind", "mmdet")
             }
+    if about.get("detector") in DETECTORS and artifact.kind == "detector":
+        about["model"] = DETECTORS[about["detector"]].model_name(json_object(artifact.path / "detector.json"))
     if artifact.kind == "shards":  # Counted from the files, and not taken from the summary.
         about |= _counted(artifact.images)
     if record := artifact.record_of(artifact.summary.get("digest")):
-        about["made_by"] = {key: record[key] for key in ("stage", "seconds", "settings", "versions")}
+        keys = ("stage", "seconds", "declared_versions", "settings", "versions")
+        about["made_by"] = {key: record[key] for key in keys if key in record}
     return about
 
 

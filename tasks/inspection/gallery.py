@@ -67,7 +67,7 @@ class _Cards:
             self._found = {each.image_id: each for each in read_detections(scores.path / "detections.parquet")}
         if artifact.kind == "audit":
             self._doubts = read_json(artifact.path / "doubts.json")
-        made = any(record.source_layout for shards in self.splits.values() for record in shards.records[:1])
+        made = any(record.is_synthetic for shards in self.splits.values() for record in shards.records[:1])
         real = artifact.real.values() if made else ()
         self._sources = {record.id: (shards, index) for shards in real for index, record in enumerate(shards.records)}
 

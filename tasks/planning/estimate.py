@@ -20,17 +20,17 @@ from detection.data.ingest import ingest
 from detection.data.mix import Mix
 from detection.data.settings import Recipe
 from detection.data.shards import Shards
-from detection.detectors.diffusiondet.model import DiffusionDet
 from geodiffusion.checkpoint import load_generator, new_generator
 from geodiffusion.finetuning import TrainingExamples, parameter_groups
 from geodiffusion.latents import Latents, encode_mirrors, write_latents
 from geodiffusion.layouts import Request
 from geodiffusion.probes import fidelity_layout
 from geodiffusion.tuning import tunable
+from tasks.arms import ARMS
+from tasks.engine.progress import timed
 from tasks.engine.sources import data_path, located
-from tasks.graph import GENERATED, Job
+from tasks.graph import Job
 from tasks.params import Params
-from tasks.planning.timing import timed
 from tasks.stages.fidelity import MAX_TRAINING_LAYOUTS
 from tasks.stages.ingest import source_of
 from tasks.training.detectors import detect_all
@@ -62,12 +62,26 @@ def _bytes(model: torch.nn.Module) -> int:
 
 
 class Estimator:
-    def __init__(self, params: Params, workspace: Path, scratch: Path) -> None:
+    def __init__(self, params: Params, workspace: Path, scratch: Path, ingested: bool = False) -> None:
+        """If the workspace's shards are `ingested` and up to date, the raw dataset is not read."""
         self._params, self._scratch = params, scratch
         self._runtime = params.runtime.model_copy(update={"checkpoint_seconds": math.inf, "workers": 0})
         self._located: Callable[[str], str] = lambda name: located(name, workspace)
         self._on_gpu = device_for(params.runtime).type == "cuda"
         self._detector = cache(self._time_detector)
+        if ingested:
+            self._take_shards(workspace / Job("ingest").output)
+        else:
+            self._try_ingest(workspace)
+
+    def _take_shards(self, folder: Path) -> None:
+        train = Shards(folder, "train")
+        self._train, self._held_out = len(train), len(Shards.scored(folder, self._params.evaluate.split))
+        some = set(sorted((record.id for record in train.records if record.targets), key=seed_for)[:TRIAL_IMAGES])
+        self._real, self._ingest = train.where(lambda record: record.id in some), Cost()
+
+    def _try_ingest(self, workspace: Path) -> None:
+        params, scratch = self._params, self._scratch
         reading, source = timed(
             lambda: source_of(params.data, data_path(params, workspace), scratch / "drawn", scratch)
         )
@@ -100,16 +114,27 @@ class Estimator:
     def _step(self, model: torch.nn.Module, batches: Batches, recipe: Recipe, **more: Any) -> float:
         marks, loads, runtime = list[float](), list[float](), self._params.runtime
 
-        def marked(step: int) -> Sequence[Any]:
+        def marked(step: int, places: range) -> Sequence[Any]:
             marks.append(time.perf_counter())
-            seconds, batch = timed(lambda: batches(step))
+            seconds, batch = timed(lambda: batches(step, places))
             loads.append(seconds)
             return batch
 
         nowhere = self._scratch / "none"
-        train(model, marked, recipe, steps=TRIAL_STEPS, seed=0, checkpoints=nowhere, runtime=self._runtime, **more)
-        loading = median(loads[2:])
-        working = median(np.diff(marks[2:]) - loads[2:-1]) / min(runtime.processes, recipe.batch)
+        train(
+            model,
+            marked,
+            recipe,
+            steps=TRIAL_STEPS,
+            seed=0,
+            checkpoints=nowhere,
+            runtime=self._runtime,
+            batch=self._part(recipe),
+            **more,
+        )
+        processes = min(runtime.processes, recipe.batch)
+        loading = median(loads[2:]) / processes
+        working = median(np.diff(marks[2:]) - loads[2:-1]) / processes
         hidden = self._on_gpu and runtime.workers  # On a CPU, workers take their time from the same cores.
         seconds = max(working, loading / runtime.workers) if hidden else working + loading
         return seconds * recipe.batch / self._part(recipe)
@@ -131,8 +156,7 @@ class Estimator:
             jitter=settings.jitter,
         )
         step = self._step(detector, mix, settings.train)
-        if isinstance(detector, DiffusionDet):
-            detector.sampling = params.evaluate.diffusiondet
+        detector.inference = params.inference(detector.kind)
         seconds, found = self._warm(lambda: detect_all(detector, real, real.records, self._runtime))
         image = Cost(seconds / len(real), 25 * sum(len(each.scores) for each in found) / len(real))
         return Speeds(Cost(start, _bytes(detector)), step, image)
@@ -173,12 +197,8 @@ class Estimator:
     def _training(self, job: Job, images: int) -> Cost:
         params = self._params
         speeds, recipe = self._detector(job.detector or "judge"), getattr(params, job.detector or "judge").train
-        extra = (
-            params.layouts.copies(images)
-            if job.arm in GENERATED
-            else params.paste.copies(images) * (job.arm == "paste")
-        )
-        share = (params.mix.share or extra / (1 + extra)) if extra and params.rule == "paper" else 0
+        extra = ARMS[job.arm].extra_images(params, images) if job.arm else 0
+        share = params.mix.share_of(images, extra) if extra and params.rule == "paper" else 0
         larger = 1 / (1 - share)
         return Cost(speeds.start.seconds + speeds.step * larger * recipe.total_steps(images), speeds.start.bytes)
 
@@ -200,9 +220,6 @@ class Estimator:
                 )
             case "sample":
                 return self._each(self._generator[0], images * params.layouts.copies(images), params.runtime.processes)
-            case "paste":
-                pixels = images * params.paste.copies(images) * math.prod(params.paste.size)
-                return Cost(pixels * 3e-7, pixels * 2)
             case "audit":
                 return Cost(
                     self._each(self._detector(str(job.detector)), images * (1 + params.layouts.copies(images))).seconds
@@ -216,4 +233,4 @@ class Estimator:
                 count = layouts * (1 + 2 * params.fidelity.moved) + min(layouts, images, MAX_TRAINING_LAYOUTS)
                 drawing, judging = self._each(self._generator[0], count), self._each(self._detector("judge"), 2 * count)
                 return Cost(drawing.seconds + judging.seconds, drawing.bytes)
-        return Cost()
+        return Cost(*ARMS[job.kind].cost(params, images)) if job.kind in ARMS else Cost()

@@ -2,64 +2,58 @@
 
 import base64
 import io
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
 
-from tasks.verdict.wording import DETECTOR_NAMES
-
-Row = dict[str, Any]
-ARM_NAMES = {
-    "real": "real only",
-    "subset": "subset",
-    "full": "full (generator saw all the data)",
-    "paste": "copy-paste",
-    "repeat": "repeat-factor",
-}
-STYLES = {
-    "real": ("#333333", "o", "-"),
-    "subset": ("#0072b2", "s", "-"),
-    "full": ("#d55e00", "^", "--"),
-    "paste": ("#009e73", "D", ":"),
-    "repeat": ("#cc79a7", "v", ":"),
-}
+from tasks.arms import ARMS
+from tasks.verdict.comparisons import Cell
+from tasks.verdict.results import Run
 
 
-def mean_scores(results: Sequence[Row]) -> list[Row]:
-    """One row for each detector, arm and budget: the mean and range over draws and seeds."""
-    groups = defaultdict(list)
-    for row in results:
-        groups[row["detector"], row["arm"], row["budget"]].append(row)
+@dataclass(frozen=True)
+class Mean:
+    """One cell's mean and range over its draws and seeds."""
+
+    detector: str
+    arm: str
+    budget: int
+    model: str
+    real_images: int
+    runs: int
+    mAP: float
+    lowest: float
+    highest: float
+    AP50: float
+
+
+def mean_scores(cells: Mapping[Cell, Sequence[Run]]) -> list[Mean]:
     means = []
-    for (detector, arm, budget), rows in groups.items():
-        scores = [row["mAP"] for row in rows]
+    for cell, runs in cells.items():
+        scores, first = [run.scores.mAP for run in runs], runs[0]
+        ap50 = fmean(run.scores.AP50 for run in runs)
         means.append(
-            {
-                **{"detector": detector, "arm": arm, "budget": budget, "runs": len(rows)},
-                **{"mAP": fmean(scores), "lowest": min(scores), "highest": max(scores)},
-                **{"AP50": fmean(row["AP50"] for row in rows), "real_images": rows[0]["real_images"]},
-            }
+            Mean(*cell, first.model, first.real_images, len(runs), fmean(scores), min(scores), max(scores), ap50)
         )
     return means
 
 
-def chart(means: Sequence[Row], detector: str) -> str:
+def chart(means: Sequence[Mean]) -> str:
     """One detector's curves, as SVG in base64."""
     figure = Figure(figsize=(5.2, 3.5), layout="constrained")
     axes = figure.subplots()
-    for arm, (colour, marker, line) in STYLES.items():
-        if rows := [row for row in means if (row["detector"], row["arm"]) == (detector, arm)]:
-            budgets, scores, lowest, highest = (
-                [row[key] for row in rows] for key in ("budget", "mAP", "lowest", "highest")
-            )
-            axes.plot(budgets, scores, color=colour, marker=marker, linestyle=line, label=ARM_NAMES[arm])
-            axes.vlines(budgets, lowest, highest, color=colour, alpha=0.5)
-    axes.set(title=DETECTOR_NAMES[detector], xlabel="Real images (% of the training set)", ylabel="mAP")
-    axes.set_xticks(sorted({row["budget"] for row in means}))
+    for arm in ARMS.values():
+        if rows := [mean for mean in means if mean.arm == arm.name]:
+            colour, marker, line = arm.style
+            budgets = [row.budget for row in rows]
+            axes.plot(budgets, [row.mAP for row in rows], color=colour, marker=marker, linestyle=line, label=arm.title)
+            axes.vlines(budgets, [row.lowest for row in rows], [row.highest for row in rows], color=colour, alpha=0.5)
+    axes.set(title=means[0].model, xlabel="Real images (% of the training set)", ylabel="mAP")
+    axes.set_xticks(sorted({row.budget for row in means}))
     # A tight axis would make a cliff of a difference that is only noise.
     low, high = axes.get_ylim()
     bottom = max(min(low, (low + high) / 2 - 5), 0)

@@ -22,5 +22,5 @@ def pairs(samples: Path, ingest: Path) -> list[dict[str, Any]]:
         record = synthetic.records[index]
         size = shown_size(record, WIDEST)
         source = picture(real, place[str(record.source_layout)], size)
-        shown.append({"real": source, "generated": picture(synthetic, index, size)})
+        shown.append({"real": source, "generated": picture(synthetic, index, size), "origin": record.origin})
     return shown

@@ -1,46 +1,49 @@
 """`index.html`: one file that works offline."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from detection.data.overlay import class_colour
+from tasks.arms import ARMS
 from tasks.inspection.pictures import page
-from tasks.report.curves import ARM_NAMES, Row, chart
-from tasks.verdict.wording import DETECTOR_NAMES, interval
+from tasks.report.curves import Mean, chart
+from tasks.verdict.comparisons import by_cell
+from tasks.verdict.results import Results, Run
+from tasks.verdict.wording import interval
 
 
-def _by_class(results: list[Row], detector: str) -> dict[str, Any]:
-    """Each class's mean AP, with a column for each budget and arm."""
-    rows = [row for row in results if row["detector"] == detector]
-    columns = sorted(dict.fromkeys((row["budget"], row["arm"]) for row in rows), key=lambda column: column[0])
+def _by_class(runs: Sequence[Run]) -> dict[str, Any]:
+    """For one detector: each class's mean AP, with a column for each budget and arm."""
+    cells = dict(sorted(by_cell(runs).items(), key=lambda item: item[0].budget))
     classes = []
-    for label, (name, scores) in enumerate(rows[0]["classes"].items()):
-        cells = [[row["classes"][name]["AP"] for row in rows if (row["budget"], row["arm"]) == at] for at in columns]
-        means = [fmean(cell) if scores["instances"] else None for cell in cells]
-        classes.append({"name": name, "colour": class_colour(label), "instances": scores["instances"], "AP": means})
-    return {"columns": columns, "classes": classes}
+    for label, (name, score) in enumerate(runs[0].scores.classes.items()):
+        scores = [[run.scores.classes[name].AP or 0 for run in some] for some in cells.values()]
+        means = [fmean(each) if score.instances else None for each in scores]
+        classes.append({"name": name, "colour": class_colour(label), "instances": score.instances, "AP": means})
+    return {"columns": [(cell.budget, cell.arm) for cell in cells], "classes": classes}
 
 
-def render(*, means: list[Row], results: list[Row], **facts: Any) -> str:
-    detectors = [
-        {
-            "name": DETECTOR_NAMES[detector],
-            "key": detector,
-            "chart": chart(means, detector),
-            "scores": {(row["budget"], row["arm"]): row for row in means if row["detector"] == detector},
-            **_by_class(results, detector),
-        }
-        for detector in dict.fromkeys(row["detector"] for row in means)
-    ]
+def render(results: Results, means: Sequence[Mean], **facts: Any) -> str:
+    detectors = []
+    for detector, model in {mean.detector: mean.model for mean in means}.items():
+        own = [mean for mean in means if mean.detector == detector]
+        detectors.append(
+            {
+                "name": model,
+                "chart": chart(own),
+                "scores": {(mean.budget, mean.arm): mean for mean in own},
+                **_by_class([run for run in results.runs if run.detector == detector]),
+            }
+        )
     return page(
         Path(__file__).with_suffix(".html"),
         {"points": lambda value: "n/a" if value is None else f"{value:.1f}", "interval": interval},
-        detector_names=DETECTOR_NAMES,
         detectors=detectors,
-        arms={row["arm"]: ARM_NAMES[row["arm"]] for row in means},
-        budgets={row["budget"]: row["real_images"] for row in means},
-        runs=means[0]["runs"],
-        scored=results[0],
+        arms={mean.arm: ARMS[mean.arm] for mean in means},
+        budgets={mean.budget: mean.real_images for mean in means},
+        scored=results.runs[0].scores,
+        **dict(results) | {"runs": means[0].runs},
         **facts,
     )

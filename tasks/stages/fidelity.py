@@ -29,7 +29,7 @@ def _some(images: Shards, most: int | None) -> Shards:
 def run(context: StageContext) -> Summary:
     params, settings, split = context.params, context.params.fidelity, context.params.evaluate.split
     generator, judge = load_generator(context.input("generator")), load_detector(context.input("judge"))
-    held_out, training = Shards.scored(context.input("ingest"), split), context.real()
+    held_out, training = context.held_out(), context.real()
     least, most = settings.boxes or (1, float("inf"))
 
     def large(record: Record) -> int:

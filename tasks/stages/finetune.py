@@ -12,18 +12,18 @@ from detection.data.overlay import overlay, side_by_side
 from detection.data.shards import Shards
 from geodiffusion.checkpoint import load_generator, new_generator, save_generator
 from geodiffusion.compiling import uncompiled
-from geodiffusion.defaults import sampler_for
 from geodiffusion.finetuning import TrainingExamples, parameter_groups
 from geodiffusion.latents import Latents
 from geodiffusion.layouts import CUT_BOXES, CUT_LAYOUTS, Request
 from geodiffusion.model import Generator
 from geodiffusion.probes import fidelity_layout
 from geodiffusion.released import CONFIG, check_agreement, read_released
+from geodiffusion.sampler import sampler_for
 from geodiffusion.tuning import tunable
 from tasks.engine.context import StageContext, Summary
 from tasks.engine.tables import write_losses
 from tasks.training.devices import compiles, device_for
-from tasks.training.distributed import finish_together
+from tasks.training.distributed import is_main
 from tasks.training.loop import train
 from tasks.training.sampling import Sampling
 
@@ -48,7 +48,6 @@ def _preview(context: StageContext, generator: Generator, real: Shards, steps: i
 
 
 def _adopt(context: StageContext, name: str, real: Shards) -> Summary:
-    finish_together()
     check_agreement(context.params.generator, read_released(context.located(name)))
     generator = load_generator(context.located(name), real.header.class_names)
     generator.settings = generator.settings.model_copy(update={"released": name})
@@ -65,7 +64,7 @@ def run(context: StageContext) -> Summary:
         context.params.runtime,
     )
     if settings.released:
-        return _adopt(context, settings.released, real)
+        return _adopt(context, settings.released, real) if is_main() else {}
     seed, steps = seed_for("generator", context.job.draw or 0), recipe.total_steps(len(real))
     # The checkpoint must not claim a control that its data could not teach.
     conditions = sorted({word for record in real.records for word in (record.weather, record.time) if word})
@@ -92,6 +91,8 @@ def run(context: StageContext) -> Summary:
             runtime=runtime,
             groups=groups,
         )
+    if not is_main():
+        return {}
     save_generator(generator, context.out)
     write_losses(context.out / "loss.csv", losses)
     _preview(context, generator, real, steps)

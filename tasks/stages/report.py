@@ -1,95 +1,102 @@
 """The experiment's verdicts and tables, DVC's metrics and plots, and the page."""
 
 import shutil
+from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 from detection.base.files import read_json, write_json, write_text
+from tasks.arms import ARMS
 from tasks.engine.context import StageContext, Summary
+from tasks.engine.stamps import kept_stages
 from tasks.engine.tables import write_csv
-from tasks.graph import ARMS
-from tasks.report.curves import dvc_template, mean_scores
+from tasks.report.curves import Mean, dvc_template, mean_scores
 from tasks.report.page import render
 from tasks.verdict import published
-from tasks.verdict.comparisons import against_rivals, verdicts, where_it_differs
+from tasks.verdict.comparisons import Cell, Comparison, against_rivals, by_cell, verdicts, where_it_differs
+from tasks.verdict.results import FidelityResult, Results
 from tasks.verdict.wording import caveats, sentence
 
 CELL = ["detector", "arm", "budget"]
 RUN = [*CELL, "draw", "seed", "split"]
 SCORES = ["mAP", "AP50", "AP75", "AP_small", "AP_medium", "AP_large", "protocol", "classes_scored"]
 LVIS_SCORES = ["AP_rare", "AP_common", "AP_frequent"]
-TRAINING = ["real_images", "synthetic_images", "steps", "batch"]
+TRAINING = ["real_images", "synthetic_images", "steps", "batch", "model"]
 GENERATOR = ["arm", "budget", "draw", "split"]
 FIDELITY = ["images", "oracle_mAP", "generated_mAP", "oracle_AP50", "generated_AP50", "flipped_mAP", "shifted_mAP"]
 DISTANCE = ["metric", "value", "weights", "images", "resized_to", "network_sees", "image_format"]
 GAIN = ["gain", "low", "high", "verdict", "confidence", "detectable", "split", "draws", "seeds", "equal_compute"]
 WORTH = ["headline", "worth_images", "at_least", "generator_hours"]
+DIFFERENCE = ["by", "name", "count", "real", "with_arm", "gain"]
 
 
-def _metrics(
-    means: list[dict[str, Any]], gains: list[dict[str, Any]], fidelity: list[dict[str, Any]]
-) -> dict[str, Any]:
+def _metrics(means: Sequence[Mean], gains: Sequence[Comparison], fidelity: Sequence[FidelityResult]) -> dict[str, Any]:
     metrics: dict[str, Any] = {}
-    for rows, names in ((means, ("mAP", "AP50")), (gains, ("gain",))):
-        for row in rows:
-            cell = metrics.setdefault(row["detector"], {}).setdefault(row["arm"], {}).setdefault(row["budget"], {})
-            cell |= {name: round(row[name], 2) for name in names}
+
+    def cell(row: Mean | Comparison) -> dict[str, float]:
+        return metrics.setdefault(row.detector, {}).setdefault(row.arm, {}).setdefault(row.budget, {})
+
+    for mean in means:
+        cell(mean).update(mAP=round(mean.mAP, 2), AP50=round(mean.AP50, 2))
+    for gain in (gain for gain in gains if not gain.reason):
+        cell(gain).update(gain=round(gain.gain, 2))
     for row in fidelity:
-        scores = {"mAP": row["generated_mAP"]} | {each["metric"]: each["value"] for each in row["distances"]}
+        scores = {"mAP": row.generated_mAP} | {each.metric: each.value for each in row.distances}
         known = {name: round(value, 2) for name, value in scores.items() if value is not None}
-        metrics.setdefault("fidelity", {}).setdefault(row["arm"], {})[f"{row['budget']}-{row['draw']}"] = known
+        metrics.setdefault("fidelity", {}).setdefault(row.arm, {})[f"{row.budget}-{row.draw}"] = known
     return metrics
 
 
 def run(context: StageContext) -> Summary:
-    folders = [context.input("arms") / arm for arm in ARMS if arm in context.params.arms]
-    parts = [read_json(folder / "part.json") for folder in folders]
-    whole = {name: [row for part in parts for row in part[name]] for name in parts[0]}
-    results, fidelity, paper = whole["results"], whole["fidelity"], context.params.verdict.published
-    means, gains, rivals = mean_scores(results), verdicts(results, context.params.verdict), against_rivals(results)
-    details = [where_it_differs(results, (row["detector"], row["arm"], row["budget"])) for row in gains]
+    params, out = context.params, context.out
+    folders = [context.input("arms") / arm for arm in ARMS if arm in params.arms]
+    results = sum((Results.model_validate(read_json(folder / "part.json")) for folder in folders), Results())
+    cells = by_cell(results.runs)
+    means, gains, rivals = mean_scores(cells), verdicts(results.runs, params.verdict), against_rivals(results.runs)
+    details = [where_it_differs(cells, Cell(row.detector, row.arm, row.budget)) for row in gains]
 
-    lvis = LVIS_SCORES if results[0]["protocol"] == "lvis" else []
-    by_class = [{**row, "class": name, **scores} for row in results for name, scores in row["classes"].items()]
+    runs = [dict(run.scores) | dict(run) for run in results.runs]
+    lvis = LVIS_SCORES if results.runs[0].scores.protocol == "lvis" else []
+    by_class = [{**run, "class": name, **dict(score)} for run in runs for name, score in run["classes"].items()]
     tables = {
-        "results": ([*RUN, *SCORES, *lvis, *TRAINING], results),
+        "results": ([*RUN, *SCORES, *lvis, *TRAINING], runs),
         "classes": ([*RUN, "class", "AP", "instances"], by_class),
-        "verdicts": ([*CELL, *GAIN, *WORTH, "reason"], gains),
-        "rivals": ([*CELL, "against", *GAIN, "reason"], rivals),
-        "breakdown": (
-            [*CELL, "by", "name", "count", "real", "with_arm", "gain"],
-            [r for rows in details for r in rows],
-        ),
-        "fidelity": ([*GENERATOR, *FIDELITY], fidelity),
-        "quality": ([*GENERATOR, *DISTANCE], [row | each for row in fidelity for each in row["distances"]]),
-        "curves": ([*CELL, "mAP", "AP50", "runs"], means),
+        "verdicts": ([*CELL, *GAIN, *WORTH, "reason"], list(map(asdict, gains))),
+        "rivals": ([*CELL, "against", *GAIN, "reason"], list(map(asdict, rivals))),
+        "breakdown": ([*CELL, *DIFFERENCE], [asdict(row) for rows in details for row in rows]),
+        "fidelity": ([*GENERATOR, *FIDELITY], list(map(dict, results.fidelity))),
+        "quality": ([*GENERATOR, *DISTANCE], [dict(row) | dict(d) for row in results.fidelity for d in row.distances]),
+        "curves": ([*CELL, "mAP", "AP50", "runs"], list(map(asdict, means))),
     }
     for name, (columns, rows) in tables.items():
-        write_csv(context.out / f"{name}.csv", columns, rows)
-    write_json(context.out / "curves.vega.json", dvc_template())
-    write_json(context.out / "metrics.json", _metrics(means, gains, fidelity))
+        write_csv(out / f"{name}.csv", columns, rows)
+    write_json(out / "curves.vega.json", dvc_template())
+    write_json(out / "metrics.json", _metrics(means, gains, results.fidelity))
     for folder in folders:
         for name in ("losses", "previews"):
-            shutil.copytree(folder / name, context.out / name, dirs_exist_ok=True, copy_function=shutil.copyfile)
+            shutil.copytree(folder / name, out / name, dirs_exist_ok=True, copy_function=shutil.copyfile)
 
     dataset = context.summary_of("ingest")
     words: dict[str, Any] = {"sentence": sentence(gains), "caveats": caveats(gains)}
     page = render(
+        results,
+        means,
         dataset=dataset,
-        rule=context.params.rule,
-        means=means,
+        rule=params.rule,
         gains=gains,
         rivals=rivals,
         details=details[0] if details else [],
-        published=published.TRAINABILITY.get(str(paper), {}),
-        published_fidelity=published.FIDELITY.get(str(paper)),
+        kept=kept_stages(),
+        published=published.TRAINABILITY.get(str(params.verdict.published), {}),
+        published_model=published.MODEL,
+        published_fidelity=published.FIDELITY.get(str(params.verdict.published)),
         **words,
-        **whole,
     )
-    write_text(context.out / "index.html", page)
+    write_text(out / "index.html", page)
     return {
         "drawn": dataset["source"] == "drawn",
-        "split": results[0]["split"],
-        "means": means,
-        "gains": gains,
+        "split": results.runs[0].scores.split,
+        "means": list(map(asdict, means)),
+        "gains": list(map(asdict, gains)),
         **words,
     }

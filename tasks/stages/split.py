@@ -12,7 +12,7 @@ from tasks.engine.context import StageContext, Summary
 def run(context: StageContext) -> Summary:
     budget, draw = context.job.budget, context.job.draw
     assert budget is not None and draw is not None
-    train = Shards(context.input("ingest"), "train")
+    train = Shards(context.input("train"), "train")
     # Driving logs are sampled by image, as the paper does. A budget of whole logs would be much less varied.
     groups = None if train.header.has_logs else [record.group for record in train.records]
     ids = budget_ids([record.id for record in train.records], budget, draw, groups)

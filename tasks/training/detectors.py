@@ -1,29 +1,29 @@
 """Train a detector and run it over shards: shared by the experiment's detectors, the auditor and the judge."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import torch
 from PIL import Image
 
 from detection.base.files import atomic_write
-from detection.checkpoint import AnySettings, new_detector
+from detection.checkpoint import new_detector
 from detection.data.geometry import resized
 from detection.data.images import decode
 from detection.data.mix import Mix
-from detection.data.order import images_by_class
 from detection.data.overlay import overlay, side_by_side
 from detection.data.record import Record
 from detection.data.settings import Rule
 from detection.data.shards import Shards
-from detection.detectors.diffusiondet.model import DiffusionDet
 from detection.detectors.interface import Detector
+from detection.detectors.kind import DetectorSettings
 from detection.evaluation.detections import Detections
+from tasks.arms.base import Additions
 from tasks.engine.context import StageContext, Summary
 from tasks.engine.progress import Progress
 from tasks.engine.runtime import Runtime
 from tasks.engine.tables import write_losses
 from tasks.training.devices import device_for
+from tasks.training.distributed import is_main
 from tasks.training.loop import train
 
 PREVIEWS = 3
@@ -37,47 +37,56 @@ def _preview(detector: Detector, real: Shards) -> Iterator[Image.Image]:
 
 
 def train_detector(
-    context: StageContext, settings: AnySettings, synthetic: Shards | None, rule: Rule, seed: int, **mixing: Any
+    context: StageContext, settings: DetectorSettings, additions: Additions, rule: Rule, seed: int
 ) -> Summary:
-    """`mixing` has what an arm adds to the options of `Mix`."""
     real, recipe = context.real(), settings.train
-    steps, things = recipe.total_steps(len(real)), real.header.things
-    mixing.update(jitter=settings.jitter, steps=steps)
-    mixing.setdefault("repeat_threshold", settings.repeat_threshold)
+    things = real.header.things
+    steps = recipe.total_steps(len(real))
     mix = Mix(
         real,
-        synthetic,
+        additions.images,
         size=settings.size,
         batch=recipe.batch,
         rule=rule,
         augment=context.params.augment,
         seed=seed,
-        **mixing,
+        steps=steps,
+        blend=additions.blend,
+        jitter=settings.jitter,
+        repeat_threshold=max(settings.repeat_threshold, additions.repeat_threshold),
+        doubts=additions.doubts,
     )
     torch.manual_seed(seed)
     detector = new_detector(settings, [thing.name for thing in things], context.located)
-    if isinstance(detector, DiffusionDet):
-        counts = images_by_class(real.records)
-        detector.class_images.copy_(torch.tensor([counts[label] for label in range(len(things))]))
-    tally = "unmatched" if isinstance(detector, DiffusionDet) else None
-    runtime = context.params.runtime
+    detector.prepare(real.records)
     losses = train(
-        detector, mix, recipe, steps=steps, seed=seed, checkpoints=context.checkpoints, runtime=runtime, tally=tally
+        detector,
+        mix,
+        recipe,
+        steps=steps,
+        seed=seed,
+        checkpoints=context.checkpoints,
+        runtime=context.params.runtime,
+        batch=mix.batch,
+        training_stats=list(detector.training_stats),
     )
-    detector.class_ids, detector.pixel_range = [thing.source_id for thing in things], real.header.pixel_range
+    if not is_main():
+        return {}
+    detector.class_ids = [thing.source_id for thing in things]
+    detector.pixel_range = real.header.pixel_range
     detector.save(context.out)
     write_losses(context.out / "loss.csv", losses)
     with atomic_write(context.out / "preview.png") as partial:
         side_by_side(list(_preview(detector, real))).save(partial, "PNG")
-    unmatched = int(detector.get_buffer(tally)) if tally else 0
+    counted = {what: int(detector.get_buffer(name)) for name, what in detector.training_stats.items()}
     return {
         "detector": detector.kind,
         "real_images": len(real),
-        "synthetic_images": len(synthetic or ()),
+        "synthetic_images": len(additions.images or ()),
         "steps": len(losses),
         "batch": mix.batch,
         "lr": recipe.lr * recipe.lr_scale,
-        "dropped": {"times that a box got no proposal": unmatched} if unmatched else {},
+        "dropped": {what: count for what, count in counted.items() if count} | additions.dropped,
     }
 
 

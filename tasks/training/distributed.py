@@ -1,77 +1,85 @@
-"""One stage over several processes. The stage's own process leads, and starts the helpers."""
+"""One stage over several processes of one machine, each with a GPU of its own if there are GPUs.
 
-import json
+They are started by `torch.multiprocessing` and meet through a file. torchrun would listen on every network interface.
+"""
+
 import os
-import subprocess
 import sys
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
+from pathlib import Path
+from typing import Any
 
-from tasks.engine.context import StageContext
+import torch
+import torch.distributed
+from torch.multiprocessing import ProcessExitedException, ProcessRaisedException, start_processes
 
-SHARED_KINDS = ("finetune", "sample", "train", "judge")
+from detection.base.errors import InputError
+from detection.base.files import read_json, write_json
+from tasks.engine.signals import end, passing_on_stops, stop_with_parent
+
+STORE = "GEODIFFUSION_STORE"
+PATIENCE = timedelta(hours=2)
+"""How long a process waits for the others, which may be loading a large model from a slow disk."""
 
 
 def rank_and_size() -> tuple[int, int]:
-    import torch.distributed as distributed
-
-    return (distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else (0, 1)
+    return (int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])) if STORE in os.environ else (0, 1)
 
 
-def join(context: StageContext, rank: int) -> None:
-    """They meet through a file and talk over loopback: torch's default would listen on every interface."""
-    import torch
+def is_main() -> bool:
+    """Only the first process writes a stage's results."""
+    return rank_and_size()[0] == 0
 
-    from tasks.training.devices import device_for
 
-    size, on_gpus = context.params.runtime.processes, device_for(context.params.runtime).type == "cuda"
+def connect(device: torch.device) -> None:
+    """Join the other processes, if there are any. Only training needs to: sampling shares nothing but files."""
+    rank, size = rank_and_size()
+    if size > 1 and not torch.distributed.is_initialized():
+        store = torch.distributed.FileStore(os.environ[STORE], size)
+        store.set_timeout(PATIENCE)
+        torch.distributed.init_process_group(
+            "nccl" if device.type == "cuda" else "gloo", None, PATIENCE, size, rank, store
+        )
+
+
+def _process(rank: int, size: int, folder: Path, on_gpus: bool, work: Callable[..., Any], *args: Any) -> None:
+    stop_with_parent()
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback, MASTER_ADDR="127.0.0.1")
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))
+    os.environ[STORE] = str(folder / "store")
     if on_gpus:
         torch.cuda.set_device(rank)
-    meeting, patience = (
-        (context.out.parent / "meeting").absolute(),
-        timedelta(days=1),
-    )  # One may sample for much longer.
-    store = torch.distributed.FileStore(str(meeting), size)
-    torch.distributed.init_process_group("nccl" if on_gpus else "gloo", None, patience, size, rank, store)
+    try:
+        result = work(*args)
+    except InputError as error:
+        write_json(folder / f"error-{rank}.json", str(error))
+        sys.exit(2)
+    if rank == 0:
+        write_json(folder / "result.json", result)
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
 
 
-def finish_together() -> None:
-    """Wait for the others. Only the leader returns, to write the results."""
-    import torch.distributed as distributed
-
-    rank, size = rank_and_size()
-    if size > 1:
-        distributed.barrier()
-        distributed.destroy_process_group()
-    if rank:
-        os._exit(0)
-
-
-def _fall_with(helper: subprocess.Popen[bytes], over: threading.Event) -> None:
-    if helper.wait() and not over.is_set():
-        print(f"fault: a helper process ended with status {helper.returncode}", file=sys.stderr, flush=True)
-        os._exit(1)
-
-
-@contextmanager
-def helpers(context: StageContext) -> Iterator[None]:
-    """Each helper runs the same stage, up to `finish_together`, and ends when its pipe from here closes."""
-    size, over = context.params.runtime.processes if context.job.kind in SHARED_KINDS else 1, threading.Event()
-    (context.out.parent / "meeting").unlink(missing_ok=True)
-    with ExitStack() as running:
-        for rank in range(1, size):
-            about = [json.dumps(asdict(context.job)), str(context.workspace), str(context.out.parent), str(rank)]
-            helper = subprocess.Popen(
-                [sys.executable, "-P", "-m", "tasks.training.helper", *about], stdin=subprocess.PIPE
-            )
-            threading.Thread(target=_fall_with, args=(running.enter_context(helper), over), daemon=True).start()
-        running.callback(over.set)
-        if size > 1:
-            join(context, 0)
-        yield
+def launch(size: int, on_gpus: bool, work: Callable[..., Any], *args: Any) -> Any:
+    """Call `work(*args)` in `size` new processes, and return the first one's result, which must be plain data."""
+    with tempfile.TemporaryDirectory(prefix="geodiffusion-") as name:
+        folder = Path(name)
+        running = start_processes(_process, (size, folder, on_gpus, work, *args), size, join=False)
+        with passing_on_stops(running.pids()) as stopped:
+            try:
+                while not running.join():
+                    pass
+            except (ProcessExitedException, ProcessRaisedException) as failure:
+                if not stopped.is_set():
+                    with suppress(StopIteration):
+                        raise InputError(read_json(next(folder.glob("error-*.json")))) from None
+                    cause = str(failure).strip().splitlines()[-1]
+                    print(failure, file=sys.stderr)
+                    raise ChildProcessError(f"process {failure.error_index} of {size} failed: {cause}") from None
+        if not stopped.is_set():
+            return read_json(folder / "result.json")
+    end()

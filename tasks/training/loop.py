@@ -5,16 +5,17 @@ weights and the optimiser's state are all that a checkpoint needs.
 """
 
 import math
+import sys
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import torch
-from accelerate import Accelerator
+from accelerate import Accelerator, DistributedDataParallelKwargs
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
@@ -25,23 +26,25 @@ from tasks.engine.progress import Progress
 from tasks.engine.runtime import Runtime
 from tasks.engine.signals import deferred_stop, end, end_with_parent
 from tasks.training.devices import MicroBatchSize, autocast, device_for
-from tasks.training.distributed import finish_together
+from tasks.training.distributed import connect
 from tasks.training.muon import Muon
-from tasks.training.state import load_checkpoint, save_checkpoint
+from tasks.training.state import TrainingState, load_checkpoint, save_checkpoint
 
 EXPLODED, HIGH_END = 1000, 3
 """Training has diverged if any loss is this many times its first, or if its last tenth is that many times."""
 
-Batches = Callable[[int], Sequence[Any]]
-"""A step's examples. Each has an `id`, and the model maps a list of them to their mean loss."""
+Batches = Callable[[int, range], Sequence[Any]]
+"""The examples at some places of a step's batch. Each has an `id`, and the model maps a list of them to their mean
+loss."""
 
 
 class _Steps(Dataset):
-    def __init__(self, batches: Batches) -> None:
-        self.batches = batches
+    def __init__(self, batches: Batches, places: range) -> None:
+        self._batches = batches
+        self._places = places
 
     def __getitem__(self, step: int) -> Sequence[Any]:
-        return self.batches(step)
+        return self._batches(step, self._places)
 
 
 def lr_factor(recipe: Recipe, step: int, steps: int) -> float:
@@ -61,97 +64,88 @@ def _optimizer(model: nn.Module, groups: Sequence[dict[str, Any]], recipe: Recip
     return torch.optim.AdamW(groups, recipe.lr, weight_decay=recipe.weight_decay, fused=True)
 
 
-class _State:
-    """All that training changes. Frozen weights are made again when the model is, so they are not saved."""
+class _Share:
+    """One process's part of every batch, and the gradients that it gives."""
 
-    def __init__(
-        self, model: nn.Module, optimizer: torch.optim.Optimizer, recipe: Recipe, scaler: Any, tally: str | None
-    ) -> None:
-        self.tally = model.get_buffer(tally) if tally else torch.tensor(0, device=next(model.parameters()).device)
-        self.model, self.optimizer, self.scaler, self.losses = model, optimizer, scaler, list[float]()
-        self.trainable = {name: value for name, value in model.named_parameters() if value.requires_grad}
-        self.average = {name: value.detach().clone() for name, value in self.trainable.items() if recipe.ema}
+    def __init__(self, state: TrainingState, accelerator: Accelerator, batch: int, seed: int, runtime: Runtime) -> None:
+        self._state, self._accelerator, self._seed, self._runtime = state, accelerator, seed, runtime
+        rank, size = accelerator.process_index, accelerator.num_processes
+        places = range(batch * rank // size, batch * (rank + 1) // size)
+        # DDP waits for a backward pass in every process. One with no example of its own takes the first, at no weight.
+        self.places = places or range(1)
+        self._weight = size / batch if places else 0.0  # DDP averages over the processes.
+        self._model: nn.Module = state.model
+        self._micro_batch = MicroBatchSize(runtime)
 
-    def tensors(self) -> dict[str, Tensor]:
-        frozen = dict(self.model.named_parameters()).keys() - self.trainable.keys()
-        parts = {
-            "model": {name: value for name, value in self.model.state_dict().items() if name not in frozen},
-            "average": self.average,
-            "scaler": {key: torch.tensor(value) for key, value in self.scaler.state_dict().items()},
-            "run": {"losses": torch.tensor(self.losses, dtype=torch.float64)},
-            **{f"optimizer.{index}": state for index, state in self.optimizer.state_dict()["state"].items()},
-        }
-        return {f"{part}/{key}": value for part, values in parts.items() for key, value in values.items()}
+    def _accumulate(self, examples: Sequence[Any], step: int, size: int) -> Tensor:
+        """Gather the gradients in parts of `size`. Returns this share's loss, weighted as they are."""
+        self._state.optimizer.zero_grad()
+        for stat in self._state.stats:
+            stat.zero_()
+        parts, losses = [examples[start : start + size] for start in range(0, len(examples), size)], []
+        for start, part in zip(self.places[::size], parts, strict=True):
+            torch.manual_seed(seed_for("step", self._seed, step, start))
+            with nullcontext() if part is parts[-1] else self._accelerator.no_sync(self._model):
+                with autocast(self._runtime):
+                    loss = self._model(part) * (len(part) * self._weight)
+                self._state.scaler.scale(loss).backward()
+            losses.append(loss.detach())
+        for part, loss in zip(parts, losses, strict=True):  # Only now, as reading a loss stalls a GPU.
+            if not loss.isfinite():
+                ids = first_few([example.id for example in part], most=16)
+                raise InputError(f"the loss is {loss.item()} at step {step + 1}, on images {ids}: try a lower lr")
+        return sum(losses[1:], losses[0])
 
-    def restore(self, tensors: dict[str, Tensor]) -> None:
-        parts: dict[str, dict[str, Tensor]] = {}
-        for key, value in tensors.items():
-            parts.setdefault(key.split("/")[0], {})[key.split("/", 1)[1]] = value
-        self.model.load_state_dict(parts["model"], strict=False)
-        for name, value in self.average.items():
-            value.copy_(parts["average"][name])
-        if "scaler" in parts:
-            self.scaler.load_state_dict({key: value.item() for key, value in parts["scaler"].items()})
-        moments = {
-            int(part.split(".")[1]): {key: value.clone() for key, value in state.items()}  # The file will be deleted.
-            for part, state in parts.items()
-            if part.startswith("optimizer.")
-        }
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
-        for weight, state in self.optimizer.state.items():  # A fused step needs them laid out as their weight is.
-            state.update({key: torch.empty_like(weight).copy_(value) for key, value in state.items() if value.dim()})
-        self.losses = parts["run"]["losses"].tolist()
+    def find_micro_batch(self, examples: Sequence[Any], step: int, copies_to_come: int) -> None:
+        """Find how many images fit at once, with room for the optimiser's state, which its first step allocates.
 
+        It is found before the loop because DDP cannot take a step again after running out of memory in the middle.
+        """
+        buffers = [(buffer, buffer.clone()) for buffer in self._state.model.buffers()]
 
-def _accumulate(
-    state: _State, batch: Sequence[Any], own: range, step: int, seed: int, runtime: Runtime, size: int
-) -> Tensor:
-    """The gradients of this process's share of the batch, in parts of `size`, and its share of the loss."""
-    state.optimizer.zero_grad()
-    state.tally.zero_()
-    parts, losses = {start: batch[start : min(start + size, own.stop)] for start in own[::size]}, []
-    for start, part in parts.items():
-        torch.manual_seed(seed_for("step", seed, step, start))
-        with autocast(runtime):
-            loss = state.model(part) * (len(part) / len(batch))
-        state.scaler.scale(loss).backward()
-        losses.append(loss.detach())
-    for part, loss in zip(parts.values(), losses, strict=True):  # Only now, as reading a loss stalls a GPU.
-        if not loss.isfinite():
-            ids = first_few([example.id for example in part], most=16)
-            raise InputError(f"the loss is {loss.item()} at step {step + 1}, on images {ids}: try a lower lr")
-    return sum(losses, torch.zeros((), device=device_for(runtime)))
+        def trial(size: int) -> None:
+            ballast = [
+                torch.empty_like(value) for value in self._state.trainable.values() for _ in range(copies_to_come)
+            ]
+            self._accumulate(examples, step, size)
+            del ballast
 
+        self._micro_batch.retry_on_oom(trial, len(examples))
+        self._state.optimizer.zero_grad()
+        for buffer, before in buffers:
+            buffer.copy_(before)
 
-def _backward(
-    state: _State, batch: Sequence[Any], step: int, seed: int, runtime: Runtime, team: Accelerator, room: MicroBatchSize
-) -> float:
-    """The whole batch's gradients, which the processes share, and its loss."""
-    share = math.ceil(len(batch) / team.num_processes)
-    own = range(len(batch))[team.process_index * share :][:share]
-    counted = state.tally.clone()
-    total = room.retry_on_oom(partial(_accumulate, state, batch, own, step, seed, runtime), share)
-    if team.num_processes > 1:
-        for value in state.trainable.values():
-            gradient = torch.zeros_like(value) if value.grad is None else value.grad
-            value.grad = gradient.copy_(team.reduce(gradient.contiguous(), "sum"))
-        total = team.reduce(total, "sum")
-        state.tally.copy_(team.reduce(state.tally, "sum"))
-    state.tally += counted
-    return total.item()
+    def distribute(self) -> None:
+        if self._accelerator.num_processes > 1:
+            self._model = self._accelerator.prepare_model(self._state.model, device_placement=False)
+
+    def backward(self, examples: Sequence[Any], step: int, stopping: bool) -> tuple[float, bool]:
+        """Leave the whole batch's gradients in the model. Returns its loss, and whether any process must stop."""
+        counted = [stat.clone() for stat in self._state.stats]
+        accumulate = partial(self._accumulate, examples, step)
+        if self._accelerator.num_processes == 1:
+            loss = self._micro_batch.retry_on_oom(accumulate, len(examples))
+        else:
+            loss = accumulate(self._micro_batch.images)
+            loss, stops = self._accelerator.reduce(torch.stack([loss, loss.new_tensor(stopping)]), "mean")
+            stopping = bool(stops)
+            for stat in self._state.stats:
+                stat.copy_(self._accelerator.reduce(stat * bool(self._weight), "sum"))
+        for stat, before in zip(self._state.stats, counted, strict=True):
+            stat += before
+        return loss.item(), stopping
 
 
 @torch.no_grad()
-def _update(state: _State, recipe: Recipe, step: int) -> None:
-    state.scaler.scale(torch.ones((), device=next(state.model.parameters()).device))  # Starts it in an idle process.
+def _update(state: TrainingState, recipe: Recipe, step: int) -> None:
     state.scaler.unscale_(state.optimizer)
     if recipe.clip:
         nn.utils.clip_grad_norm_(state.trainable.values(), recipe.clip)
     state.scaler.step(state.optimizer)
     state.scaler.update()
     state.optimizer.zero_grad()
-    for name, average in state.average.items():  # The average is short at first, so that it forgets the start.
-        average.lerp_(state.trainable[name], 1 - min(recipe.ema or 0, (step + 1) / (step + 10)))
+    for name, ema in state.ema.items():  # The average is short at first, so that it forgets the start.
+        ema.lerp_(state.trainable[name], 1 - min(recipe.ema or 0, (step + 1) / (step + 10)))
 
 
 def train(
@@ -163,45 +157,57 @@ def train(
     seed: int,
     checkpoints: Path,
     runtime: Runtime,
+    batch: int | None = None,
     groups: Sequence[dict[str, Any]] | None = None,
-    tally: str | None = None,
+    training_stats: Sequence[str] = (),
 ) -> list[float]:
     """Train `model` in place and return every step's loss.
 
-    `groups` are the optimiser's parameter groups. `tally` names a buffer in which the model counts something.
+    `batch` is the size of a batch, if that is not the recipe's. `groups` are the optimiser's parameter groups.
+    `training_stats` names buffers in which the model counts something, which are summed over steps and processes.
     """
-    team = Accelerator(cpu=device_for(runtime).type == "cpu")
-    model.to(team.device).train()
+    connect(device := device_for(runtime))
+    ddp = DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False)
+    accelerator = Accelerator(cpu=device.type == "cpu", kwargs_handlers=[ddp])
+    model.to(accelerator.device).train()
     optimizer = _optimizer(model, groups or [{"params": [p for p in model.parameters() if p.requires_grad]}], recipe)
     rates = [group["lr"] * recipe.lr_scale for group in optimizer.param_groups]
-    scaler = torch.GradScaler(team.device.type, enabled=runtime.precision == "fp16")
-    state = _State(model, optimizer, recipe, scaler, tally)
+    scaler = torch.GradScaler(device.type, enabled=runtime.precision == "fp16")
+    state = TrainingState(model, optimizer, scaler, bool(recipe.ema), training_stats)
     if saved := load_checkpoint(checkpoints):
         state.restore(saved)
     del saved
 
-    todo, losses = range(len(state.losses), steps), state.losses
+    losses, todo = state.losses, range(len(state.losses), steps)
+    share = _Share(state, accelerator, batch or recipe.batch, seed, runtime)
+    if todo and (device.type == "cuda" or accelerator.num_processes > 1):
+        moments = 0 if todo.start else 2 if recipe.optimizer == "adamw" else 1
+        share.find_micro_batch(batches(todo.start, share.places), todo.start, moments + (accelerator.num_processes > 1))
+    share.distribute()
     loading: dict[str, Any] = {"collate_fn": list, "num_workers": runtime.workers, "worker_init_fn": end_with_parent}
-    progress, saved_at, room = Progress("steps", steps, todo.start), time.monotonic(), MicroBatchSize(runtime)
+    if runtime.workers and sys.platform == "linux":  # A spawned process would otherwise spawn its workers too.
+        loading["multiprocessing_context"] = "fork"
+    loader = DataLoader(_Steps(batches, share.places), None, sampler=todo, **loading)
+    progress, saved_at = Progress("steps", steps, todo.start), time.monotonic()
     with deferred_stop() as stop:
-        for step, batch in zip(todo, DataLoader(_Steps(batches), None, sampler=todo, **loading), strict=True):
+        for step, examples in zip(todo, loader, strict=True):
             for group, rate in zip(optimizer.param_groups, rates, strict=True):
                 group["lr"] = rate * lr_factor(recipe, step, steps)
-            losses.append(_backward(state, batch, step, seed, runtime, team, room))
+            loss, stopping = share.backward(examples, step, stop.is_set())
+            losses.append(loss)
             _check_divergence(losses, steps)
             _update(state, recipe, step)
-            stopping = stop.is_set()
-            if team.is_main_process and (stopping or time.monotonic() - saved_at >= runtime.checkpoint_seconds):
+            if accelerator.is_main_process and (stopping or time.monotonic() - saved_at >= runtime.checkpoint_seconds):
                 _check_weights(state, step + 1)
                 save_checkpoint(checkpoints, step + 1, state.tensors())
                 saved_at = time.monotonic()
             if stopping:
+                accelerator.wait_for_everyone()
                 end()
             with suppress(BrokenPipeError):  # The flow has gone, and the next step will stop.
                 progress(step + 1, f", loss {sum(losses[-20:]) / len(losses[-20:]):.3g}")
     _check_weights(state, steps)
-    model.load_state_dict(state.average, strict=False)
-    finish_together()
+    model.load_state_dict(state.ema, strict=False)
     return losses
 
 
@@ -217,6 +223,6 @@ def _check_divergence(losses: Sequence[float], steps: int) -> None:
         )
 
 
-def _check_weights(state: _State, step: int) -> None:
+def _check_weights(state: TrainingState, step: int) -> None:
     if not all(value.isfinite().all() for value in state.trainable.values()):
         raise InputError(f"the weights are not finite after step {step}: try a lower lr")

@@ -12,17 +12,16 @@ from PIL import Image
 from detection.data.images import decode, encode_png
 from detection.data.shards import Header, Shards, shard_path, write_shard
 from geodiffusion.compiling import uncompiled
-from geodiffusion.defaults import sampler_for
 from geodiffusion.inpainting import Background, background
 from geodiffusion.layouts import Request
 from geodiffusion.model import Generator
-from geodiffusion.sampler import generate
+from geodiffusion.sampler import generate, sampler_for
 from geodiffusion.settings import Sampler
 from tasks.engine.context import StageContext, Summary
 from tasks.engine.progress import Progress
 from tasks.engine.runtime import Runtime
 from tasks.training.devices import MicroBatchSize, compiles, device_for, dtype_for
-from tasks.training.distributed import finish_together, rank_and_size
+from tasks.training.distributed import rank_and_size
 
 
 class Sampling:
@@ -84,7 +83,6 @@ def sample_into_shards(
             writing = writer.submit(write, index, images)
         if writing:
             writing.result()
-    finish_together()
     return {
         "images": len(requests),
         "boxes": sum(len(request.labels.boxes) for request in requests),

@@ -1,5 +1,6 @@
 """GeoDiffusion's published figures (Chen et al., ICLR 2024): Faster R-CNN, one seed, the paper's rule."""
 
+MODEL = "Faster R-CNN"
 BUDGETS = (10, 25, 50, 75, 100)
 TRAINABILITY: dict[str, dict[str, dict[int, float]]] = {
     "nuimages": {

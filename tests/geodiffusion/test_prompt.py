@@ -16,11 +16,11 @@ from geodiffusion.location import Grid
 from geodiffusion.probes import fidelity_layout
 from geodiffusion.prompt import Prompter, Style, class_words, turned_round
 from geodiffusion.reweighting import loss_weights
-from geodiffusion.settings import Layouts, Reweighting, Scratch
+from geodiffusion.settings import Layouts, Reweighting, SmallModel
 from geodiffusion.small import small_tokenizer
 
 NAMES, GRID = ["car", "traffic light"], Grid(32, 24)
-TOKENIZER = small_tokenizer(Scratch(prompt_tokens=32), NAMES)
+TOKENIZER = small_tokenizer(SmallModel(prompt_tokens=32), NAMES)
 TOKENIZER.add_tokens(GRID.tokens)
 PROMPTER = Prompter(TOKENIZER, GRID, NAMES, Style())
 FULL_PROMPTER = Prompter(TOKENIZER, GRID, NAMES, Style(weather=True, corners_3d=True))

@@ -11,14 +11,15 @@ from samples import square, write_coco
 from detection.base.errors import InputError
 from detection.base.files import read_json, write_json
 from detection.data.shards import Shards, shard_path, write_shard
-from flows.running.staleness import make_plan
+from flows.messages import closing_words
 from flows.workspace.home import create
 from tasks.engine.digests import folder_digest
 from tasks.engine.execute import execute
 from tasks.engine.stamps import write_stamps
-from tasks.graph import Job
+from tasks.graph import Job, jobs
 from tasks.params import load_params
 
+pytestmark = pytest.mark.slow
 BACKBONE = "{name: resnet18, weights: timm/resnet18.a1_in1k, stages: 2, width: 16}"
 SMALL = f"{{size: [64, 40], backbone: {BACKBONE}, proposals: 16, train: {{epochs: 1, batch: 3}}}}"
 SCALED_DOWN = [
@@ -41,8 +42,8 @@ def run(preset, data, folder, monkeypatch, *settings, after=lambda job: None):
     create(folder, preset, data)
     monkeypatch.chdir(folder)
     change(folder, *settings)
-    write_stamps(load_params(folder), folder)
-    for job in (stage.job for stage in make_plan(folder, "report") if stage.name != "stamp"):
+    write_stamps(params := load_params(folder), folder)
+    for job in list(jobs(params).values())[1:]:
         execute(job, folder)
         after(job)
     return Path("artifacts/report/index.html").read_text()
@@ -150,3 +151,12 @@ def test_synthetic_images_with_shuffled_labels_hurt(tmp_path, monkeypatch):
     [verdict] = rows(Path(), "verdicts.csv")
     assert verdict["verdict"] == "hurts" and float(verdict["high"]) < 0
     assert "<h1>Synthetic data hurts Faster R-CNN" in page
+
+
+def test_an_mmdet_config_is_reported_as_what_it_is(dataset, tmp_path, monkeypatch):
+    for split, count in (("train", 4), ("val", 2)):
+        write_coco(dataset, split, [square(f"{split}{i}", [count, i]) for i in range(count)])
+    model = "faster_rcnn={mmdet: retinanet/retinanet_r18_fpn_1x_coco.py, train: {steps: 1, batch: 1}}"
+    page = run("smoke", dataset, tmp_path / "w", monkeypatch, model, "arms=[real,repeat]", "detectors=[faster_rcnn]")
+    assert "helps RetinaNet" in page and "Faster R-CNN" not in page
+    assert "faster_rcnn" not in closing_words(read_json(Path("artifacts/report/summary.json")))

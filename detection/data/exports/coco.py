@@ -33,7 +33,7 @@ def write_file(path: Path, records: Sequence[Record], categories: Sequence[Categ
         if lvis:
             image["neg_category_ids"] = [ids[label] for label in record.negative_labels]
             image["not_exhaustive_category_ids"] = [ids[label] for label in record.non_exhaustive_labels]
-        images.append(image | ({"synthetic": True} if record.source_layout else {}))
+        images.append(image | ({"synthetic": True} if record.is_synthetic else {}))
         for box in record.boxes:
             x1, y1, x2, y2 = box.xyxy
             about = {"id": len(annotations) + 1, "image_id": number, "category_id": ids[box.label]}

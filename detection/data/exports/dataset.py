@@ -30,8 +30,7 @@ class Part:
     """Regions to paint out, as training does."""
 
     def rows(self) -> Iterator[tuple[Record, bytes]]:
-        for index, record in enumerate(self.shards.records):
-            data = self.shards.image(index)
+        for record, data in zip(self.shards.records, self.shards.images(), strict=True):
             if record.id in self.doubts:
                 pixels = decode(data, (record.width, record.height))
                 record, pixels = without_doubts(record, pixels, self.doubts[record.id])
@@ -41,7 +40,7 @@ class Part:
 
 def _repeats(records: Sequence[Record], share: float) -> list[Record]:
     """The images to list again so that `share` of all are synthetic. Each of the fewer kind is repeated alike."""
-    real, made = ([r for r in records if (r.source_layout is not None) == synthetic] for synthetic in (False, True))
+    real, made = ([r for r in records if r.is_synthetic == synthetic] for synthetic in (False, True))
     if not real or not made:
         return []
     fewer, wanted = real, len(made) * (1 - share) / share

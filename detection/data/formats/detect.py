@@ -24,7 +24,6 @@ NAMES = "COCO, LVIS, Pascal VOC, YOLO, KITTI, BDD100K, Hugging Face, nuImages or
 APPLIES_TO = {
     "box_units": ("coco", "voc", "yolo", "huggingface"),
     "first_class": ("coco", "yolo", "huggingface"),
-    "stuff": ("coco",),
     "crowds": ("coco", "bdd100k", "huggingface"),
 }
 
@@ -116,6 +115,9 @@ def _read(folder: Folder, data: Data, unpack_in: Callable[[], Path]) -> Source:
         if form not in forms and getattr(data, key) != getattr(Data(), key):
             raise InputError(f"{setting(key)} has no effect on {form} labels, which {folder.root} has")
     source = huggingface.read(folder, data, unpack_in()) if form == "huggingface" else READERS[form](folder, data)
+    source.notes["images with no COCO-Stuff file, which have things alone"] += len(source.entries) * (
+        data.stuff and form != "coco"
+    )
     photos = {path for path in folder.images if form != "nuscenes" or path.parent.name != "maps"}
     unlisted = photos - {entry.path for entry in source.entries}
     _check_nothing_was_passed_over(folder, source, unlisted)

@@ -7,9 +7,9 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from detection.detectors.diffusiondet import DiffusionDetSettings
 from detection.detectors.diffusiondet.boxes import apply_deltas
 from detection.detectors.pooling import Pooler
-from detection.detectors.settings import DiffusionDetSettings
 
 PRIOR = 0.01
 """Every class's probability before training."""

@@ -9,13 +9,15 @@ from torch.nn.functional import pad
 from torchvision.ops import batched_nms, box_convert
 from torchvision.transforms.functional import normalize
 
+from detection.data.order import images_by_class
+from detection.data.record import Record
 from detection.detectors.backbone import MEAN, STD, Pyramid
+from detection.detectors.diffusiondet import BoxSampling, DiffusionDetSettings
 from detection.detectors.diffusiondet.boxes import signal_to_xyxy, xyxy_to_signal
 from detection.detectors.diffusiondet.head import Head
 from detection.detectors.diffusiondet.loss import federated_classes, set_loss
 from detection.detectors.diffusiondet.schedule import ALPHA_BAR, TIMESTEPS, ddim_weights, sampling_times
 from detection.detectors.interface import Detector, Prediction, Target
-from detection.detectors.settings import BoxSampling, DiffusionDetSettings
 
 RENEW_BELOW = 0.5
 NMS_IOU = 0.5
@@ -23,6 +25,8 @@ NMS_IOU = 0.5
 
 class DiffusionDet(Detector):
     kind = "diffusiondet"
+    training_stats = {"unmatched": "times that a box got no proposal"}
+    inference: BoxSampling
     unmatched: Tensor
     """Ground-truth boxes that got no proposal, summed over training."""
     class_images: Tensor
@@ -31,7 +35,7 @@ class DiffusionDet(Detector):
     def __init__(self, settings: DiffusionDetSettings, class_names: Sequence[str]) -> None:
         super().__init__(settings, class_names)
         self.settings = settings
-        self.sampling = BoxSampling(boxes=settings.proposals)
+        self.inference = BoxSampling(boxes=settings.proposals)
         self.encoder = Pyramid(settings.backbone)
         self.head = Head(settings, len(class_names))
         self.register_buffer("unmatched", torch.tensor(0))
@@ -40,6 +44,10 @@ class DiffusionDet(Detector):
     @property
     def body(self) -> nn.Module:
         return self.encoder.body
+
+    def prepare(self, records: Sequence[Record]) -> None:
+        counts = images_by_class(records)
+        self.class_images.copy_(torch.tensor([counts[label] for label in range(len(self.class_names))]))
 
     def _encode(self, images: Tensor) -> tuple[list[Tensor], Tensor]:
         """Feature maps, and the frame [W, H, W, H] of the images before padding."""
@@ -73,14 +81,14 @@ class DiffusionDet(Detector):
 
     def predict(self, images: Tensor, seeds: Sequence[int]) -> list[Prediction]:
         maps, frame = self._encode(images)
-        scale, count = self.settings.signal_scale, self.sampling.boxes
+        scale, count = self.settings.signal_scale, self.inference.boxes
         generators = [torch.Generator().manual_seed(seed) for seed in seeds]
 
         def noise() -> Tensor:
             return torch.stack([torch.randn(count, 4, generator=generator) for generator in generators]).to(frame)
 
         signal, pooled = noise(), []
-        times = sampling_times(self.sampling.steps)
+        times = sampling_times(self.inference.steps)
         for time, next_time in zip(times, [*times[1:], None], strict=True):
             logits, xyxy = self.head(maps, signal_to_xyxy(signal, scale, frame), frame.new_full((len(images),), time))
             probability, xyxy = logits[-1].float().sigmoid(), xyxy[-1]

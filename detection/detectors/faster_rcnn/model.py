@@ -9,9 +9,9 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.ops import MultiScaleRoIAlign
 
 from detection.detectors.backbone import MEAN, STD, Pyramid
+from detection.detectors.faster_rcnn import FasterRCNNSettings
 from detection.detectors.interface import Detector, Prediction, Target, mixed_only_in
 from detection.detectors.pooling import Pooler
-from detection.detectors.settings import FasterRCNNSettings
 
 
 class _RoIAlign(MultiScaleRoIAlign):

@@ -83,7 +83,9 @@ def test_a_mixed_export_says_which_images_are_synthetic(tmp_path, capsys):
     real = shards_of(
         tmp_path / "real", {"train": [THREE.with_boxes([*THREE.boxes, Box(0, (0, 0, 5, 5), crowd=True)])]}, "abc"
     )
-    made = replace(THREE, id="synthetic/a/0", source_layout="a", prompt="=cmd", seed=7, generator="abc")
+    made = replace(
+        THREE, id="synthetic/a/0", source_layout="a", origin="generated", prompt="=cmd", seed=7, generator="abc"
+    )
     extra = shards_of(tmp_path / "made", {"train": [made]}, "abc")
     words = ["export", str(real), str(tmp_path / "out"), "--format", "yolo", "--add", str(extra)]
     assert main(words) == 0 and "dropped 1 crowd or ignored boxes" in capsys.readouterr().out
@@ -110,7 +112,7 @@ def test_real_coco_keeps_its_category_ids_and_crowds(real_data, tmp_path):
 
 
 def test_only_an_image_with_the_same_pixels_and_labels_is_given_twice(tmp_path, capsys):
-    made = replace(THREE, id="synthetic/a/0", source_layout="a", generator="abc")
+    made = replace(THREE, id="synthetic/a/0", source_layout="a", origin="generated", generator="abc")
     first = shards_of(tmp_path / "first", {"train": [made]}, "abc")
     other_pixels = shards_of(tmp_path / "other", {"train": [THREE, made]}, "abc")
     words = ["export", first, tmp_path / "out", "--format", "coco", "--add", other_pixels, "--add", first]

@@ -265,6 +265,7 @@ def test_bad_input_is_named(write, file, content, message, tmp_path):
         ("coco_tiny", 100, 852, 0, 0),
     ],
 )
+@pytest.mark.slow
 def test_real_datasets(real_data, tmp_path, name, images, boxes, dropped, leaks):
     summary = ingest(read_source(real_data / name), tmp_path)
     assert (summary["images"], summary["boxes"], sum(summary["dropped"].values())) == (images, boxes, dropped)

@@ -69,3 +69,15 @@ def test_repeat_factors_follow_the_rarest_class_and_are_honoured():
     assert factors == pytest.approx([2.5] + [1] * 24)
     seen = Counter(Stream(factors, seed=0)(0, 5300))
     assert seen[0] / seen[1] == pytest.approx(2.5, abs=0.2)
+
+
+def test_a_process_loads_only_its_share_and_gets_what_the_whole_batch_has_there(squares, monkeypatch):
+    def jittered():
+        real, jitter = Shards(squares, "train"), Jitter(scale=(0.8, 1.2), crop=0.5)
+        return Mix(real, real, size=(64, 48), batch=6, rule="equal", augment=Augment(), seed=0, jitter=jitter)
+
+    whole, read, image = jittered()(3), [], Shards.image
+    monkeypatch.setattr(Shards, "image", lambda *args: read.append(1) or image(*args))
+    share = jittered()(3, range(2, 4))
+    assert len(read) == 2 and [each.record for each in share] == [each.record for each in whole[2:4]]
+    assert all((a.pixels == b.pixels).all() for a, b in zip(share, whole[2:4], strict=True))

@@ -10,9 +10,8 @@ from detection.data.shards import Header, Shards, shard_path, write_shard
 
 def test_every_field_survives(tmp_path):
     box = Box(1, (1.25, 2, 3, 4.5), 2.5, crowd=True, ignore=True, corners_3d=tuple(map(float, range(16))))
-    record = Record(
-        "画像", 8, 6, (box,), "7", "a.jpg", "back", "rain", "night", "log", (0,), (1,), "d", "p", 2**63 - 1, "s", "g"
-    )
+    about = ("7", "a.jpg", "back", "rain", "night", "log", (0,), (1,), "d", "outside", "p", 2**63 - 1, "s", "g")
+    record = Record("画像", 8, 6, (box,), *about)
     header = Header((Category("sky", "3", "stuff"), Category("yak", "9", "thing", "rare")), "coco")
     write_shard(shard_path(tmp_path, "val", 0), header, [(record, b"pixels")])
     read = Shards(tmp_path, "val")
@@ -38,7 +37,7 @@ def test_hugging_face_datasets_decodes_the_images(squares, tmp_path):
 
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(shards, "FORMAT_VERSION", 2)
+        patch.setattr(shards, "FORMAT_VERSION", 3)
         write_shard(shard_path(tmp_path, "val", 0), HEADER, [])
-    with pytest.raises(InputError, match="format version 2"):
+    with pytest.raises(InputError, match="format version 3"):
         Shards(tmp_path, "val")

@@ -13,8 +13,8 @@ from detection.data.mix import Example, Mix
 from detection.data.record import Box, Record
 from detection.data.settings import Augment, Recipe
 from detection.data.shards import Shards
+from detection.detectors.faster_rcnn import FasterRCNNSettings
 from detection.detectors.faster_rcnn.model import FasterRCNN
-from detection.detectors.settings import FasterRCNNSettings
 from detection.evaluation.metrics import Scorer
 from tasks.engine.runtime import Runtime
 from tasks.training.loop import train
@@ -24,6 +24,7 @@ GREY = np.full((48, 64, 3), 90, np.uint8)
 
 
 @EACH
+@pytest.mark.slow
 def test_it_learns_and_its_saved_copy_agrees(kind, squares, tmp_path):
     model, val = detector(kind, diffusiondet__backbone__width=32), Shards(squares, "val")
     pixels = [decode(val.image(index), model.size) for index in range(len(val))]

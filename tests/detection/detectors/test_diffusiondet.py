@@ -8,6 +8,7 @@ from torchvision.ops import generalized_box_iou, roi_align
 
 from detection.data.record import Record
 from detection.data.settings import Recipe
+from detection.detectors.diffusiondet import BoxSampling, DiffusionDetSettings
 from detection.detectors.diffusiondet.boxes import iou_and_giou
 from detection.detectors.diffusiondet.head import Head
 from detection.detectors.diffusiondet.loss import federated_classes, set_loss
@@ -15,7 +16,6 @@ from detection.detectors.diffusiondet.matcher import match
 from detection.detectors.diffusiondet.model import DiffusionDet
 from detection.detectors.diffusiondet.schedule import ALPHA_BAR, ddim_weights, sampling_times
 from detection.detectors.pooling import Pooler
-from detection.detectors.settings import BoxSampling, DiffusionDetSettings
 
 PUBLISHED = DiffusionDetSettings(train=Recipe(steps=1, batch=1, lr=1.0))
 FRAME = torch.tensor([100.0] * 4)
@@ -29,7 +29,7 @@ def boxes(*shape, largest=60):
 def small(steps):
     torch.manual_seed(0)
     model = DiffusionDet(smoke(diffusiondet__init="xavier").diffusiondet, "abc").eval()
-    model.sampling = BoxSampling(boxes=12, steps=steps)
+    model.inference = BoxSampling(boxes=12, steps=steps)
     return model
 
 

@@ -6,9 +6,9 @@ from samples import NAMES, smoke
 from detection.base.errors import InputError
 from detection.checkpoint import load_detector, new_detector
 from detection.data.settings import Recipe
+from detection.detectors.faster_rcnn import FasterRCNNSettings
 from detection.detectors.faster_rcnn.mmdet.adapter import MMDetector
 from detection.detectors.faster_rcnn.mmdet.configs import PAPERS, model_config
-from detection.detectors.settings import FasterRCNNSettings
 
 PUBLISHED = FasterRCNNSettings(train=Recipe(steps=1, batch=1, lr=1.0))
 

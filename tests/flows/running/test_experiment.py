@@ -12,14 +12,16 @@ from pathlib import Path
 
 import pytest
 from commands import change, command, digests, rows, small_workspace, stale, wait_for
-from dvc.repo import Repo
 
 from detection.base.files import read_json
 from detection.base.hub import model_file
 from flows.cli import main
 from flows.running.staleness import make_plan
-from tasks.graph import Job
+from tasks.engine.stamps import kept_stages
+from tasks.graph import VERSIONS, Job, jobs
+from tasks.params import load_params
 
+pytestmark = pytest.mark.slow
 HOSTILE = ["<script>alert(1)</script>", "=SUM(1)"]
 WATCH_THE_NETWORK = """
 import os, sys
@@ -134,6 +136,53 @@ def test_the_mix_and_the_audit_leave_real_detectors_and_generators_alone(workspa
     assert names == {"stamp", "audit@faster_rcnn-subset-50-0", *runs}
 
 
+def test_status_says_why(workspace):
+    change(workspace, "sampler.steps=3", "budgets=[25,50]")
+    shutil.rmtree("artifacts/judge")
+    reasons = {stage.name: stage.why for stage in make_plan(workspace, "report")}
+    assert [reasons[name] for name in ("sample@50-0", "train@faster_rcnn-subset-50-0-0", "split@25-0", "judge")] == [
+        "sampler.steps changed",
+        "it follows sample@50-0",
+        "it has not run",
+        "artifacts/judge is missing or was edited",
+    ]
+
+
+def test_a_held_out_label_retrains_nothing_and_skipped_stages_are_not_said_to_have_run(workspace):
+    labels = workspace.parent / "data/instances_val.json"
+    labels.write_text(labels.read_text().replace('"category_id": 0', '"category_id": 1', 1))
+    output = command(workspace, "geodiffusion", "run")
+    done = {line.split()[1].split("@")[0] for line in output.splitlines() if " done in " in line}
+    assert done == {"stamp", "ingest", "evaluate", "fidelity", "report_arm", "report"} and output.count(" skipped") == 9
+
+
+def test_source_text_is_a_key_only_on_request(workspace, monkeypatch):
+    monkeypatch.setattr("tasks.engine.stamps.code_digest", lambda kind: "edited")
+    assert stale(workspace) == set()
+    change(workspace, "watch_source=true")
+    assert len(stale(workspace)) == 19
+
+
+def test_a_new_version_asks_for_an_upgrade_which_can_keep_what_it_would_redo(workspace, monkeypatch, capsys):
+    monkeypatch.setitem(VERSIONS, "finetune", 9)
+    assert main(["run"]) == 2 and "makes finetune differently" in capsys.readouterr().err
+    assert main(["upgrade", "--dry-run"]) == 0
+    said = capsys.readouterr().out
+    assert "version 1 to 9" in said and "it follows finetune" in said and not Path("upgrades.json").exists()
+    assert main(["upgrade", "--keep", "finetune"]) == 0
+    assert stale(workspace) == {"report"} and kept_stages(workspace) == ["finetune@50-0"]
+
+
+def test_an_edited_copy_of_the_graph_cannot_call_a_changed_stage_cached(workspace, capsys):
+    graph = workspace / "dvc.yaml"
+    mine = "  # My own.\n  count:\n    cmd: ls artifacts/report > n.txt   # Quick.\n    outs: [n.txt]\n"
+    graph.write_text(graph.read_text().replace("      - sampler\n", "").replace("\nmetrics:", f"\n{mine}\nmetrics:"))
+    change(workspace, "sampler.steps=3", "arms=[real,subset,paste]")
+    assert main(["status"]) == 2 and "geodiffusion upgrade" in capsys.readouterr().err
+    assert main(["upgrade"]) == 0 and mine in graph.read_text()
+    assert {"sample@50-0", "paste@50-0"} <= stale(workspace) and "finetune@50-0" not in stale(workspace)
+
+
 def test_edited_data_makes_everything_stale(workspace):
     labels = workspace.parent / "data/instances_train.json"
     labels.write_text(labels.read_text().replace('"category_id": 0', '"category_id": 1', 1))
@@ -147,27 +196,17 @@ def test_only_listed_arms_are_built(workspace):
     assert stale(workspace) == {"report"}
 
 
-def test_jobs_read_and_write_what_dvc_watches(workspace):
-    change(
-        workspace,
-        "budgets=[10,100]",
-        "arms=[real,subset,full,paste,repeat]",
-        "draws=[0,3]",
-        "seeds=[7]",
-        "audit.by=[diffusiondet]",
-    )
-    jobs = {stage.name: stage.job for stage in make_plan(workspace, "report") if stage.name != "stamp"}
-    with Repo() as repo:
-        stages = {stage.addressing: stage for stage in repo.index.stages}
-    assert stages.keys() - jobs.keys() == {"stamp"}
-    for name, job in jobs.items():
-        params, deps = [key for dep in stages[name].params for key in dep.params], stages[name].deps
-        assert sorted(params) == sorted(job.settings)
-        inputs = {path.parent if (job.kind, path.name) == ("train", "shards") else path for path in job.inputs.values()}
-        assert {Path(dep.def_path) for dep in deps} - {Path("params.yaml")} == {*inputs, *job.stamps}
-        assert {Path(out.def_path) for out in stages[name].outs} - {Path("held_out.json")} == {job.output, job.record}
-        assert job.twin is None or (job.twin in jobs.values() and job.twin.twin == job)
-        assert job.kind not in ("finetune", "sample", "audit", "train") or "judge" not in job.inputs
+def test_dvc_sees_the_jobs_of_the_graph(workspace):
+    arms = "arms=[real,subset,full,paste,repeat]"
+    change(workspace, "budgets=[10,100]", arms, "draws=[0,3]", "seeds=[7]", "audit.by=[diffusiondet]")
+    planned = {stage.name: stage for stage in make_plan(workspace, "report")}
+    graph = jobs(load_params(workspace))
+    assert {name: stage.job for name, stage in planned.items()} == graph
+    for at, (name, job) in enumerate(graph.items()):
+        makers = {job.upstream(read) for read in job.stage.reads} - {None}
+        assert makers <= {planned[before].job for before in planned[name].after} <= {*list(graph.values())[:at]}
+        assert job.twin is None or (job.twin in graph.values() and job.twin.twin == job)
+        assert job.kind not in ("finetune", "sample", "audit", "train") or "judge" not in planned[name].after
 
 
 def test_dvc_experiments_and_a_remote_work_as_their_users_expect(workspace, monkeypatch):
@@ -178,10 +217,18 @@ def test_dvc_experiments_and_a_remote_work_as_their_users_expect(workspace, monk
     command(workspace, "dvc", "remote", "add", "--default", "store", str(workspace.parent / "store"))
     command(workspace, "git", "add", ".")
     command(workspace, "git", "commit", "--no-gpg-sign", "-m", "Run")
-    command(workspace, "dvc", "push", "--with-deps", "report")
+    command(workspace, "dvc", "push")
     command(workspace.parent, "git", "clone", "w", "clone")
-    command(clone := workspace.parent / "clone", "dvc", "pull", "--with-deps", "report")
+    command(clone := workspace.parent / "clone", "dvc", "pull")
+    command(clone, "dvc", "checkout")
+    (workspace.parent / "data").rename(workspace.parent / "gone")
     assert "Nothing to do" in command(clone, "geodiffusion", "run") and digests(clone) == digests(workspace)
+    change(clone, "faster_rcnn.train.steps=3", "arms=[real]", "detectors=[faster_rcnn]")
+    assert "is not on this machine" in command(clone, "geodiffusion", "status") + command(
+        clone, "geodiffusion", "run", "train"
+    )
+    assert "data.path" in command(clone, "geodiffusion", "run", "--set", "data.seed=1", status=2)
+    (workspace.parent / "gone").rename(workspace.parent / "data")
 
     output = command(workspace, "dvc", "exp", "run", "report", "--name", "fewer", "-S", "arms=[real]")
     assert output.count("> geodiffusion stage") == 2 and len(rows(workspace, "results.csv")) == 2
@@ -194,13 +241,15 @@ def test_plain_dvc_makes_the_same_artifacts(workspace):
     shutil.rmtree(Job("train", "faster_rcnn", "subset", 50, 0, 0).output)
     assert name in command(workspace, "dvc", "repro", "--force", "--single-item", name)
     assert digests(workspace) == before and stale(workspace) == set()
+    assert command(workspace, "dvc", "repro").count("> geodiffusion stage") == 1  # The stamp, and no unlisted arm.
 
 
 def test_a_torn_lock_file_is_set_aside_and_nothing_is_computed_again(workspace):
     change(workspace, "arms=[real]")
     (workspace / "dvc.lock").write_text((workspace / "dvc.lock").read_text()[:200] + "\n  fin")
     (workspace / ".dvc/tmp/rwlock").write_text('{"read": ')
-    assert "dvc.lock was torn" in command(workspace, "geodiffusion", "run", "split")
+    output = command(workspace, "geodiffusion", "run", "split")
+    assert "dvc.lock was torn" in output and "split@50-0 skipped" in output
     assert "is cached - skipping run" in (workspace / ".geodiffusion/logs/split@50-0.log").read_text()
 
 

@@ -18,6 +18,7 @@ from detection.base.files import read_json
 from flows.running.gpus import Pool, idle_gpus
 from tasks.graph import Job
 
+pytestmark = pytest.mark.slow
 CHECKOUT = Path(__file__).parents[3]
 LEAST = ("arms=[real]", "detectors=[faster_rcnn]")
 
@@ -79,7 +80,10 @@ def test_a_dask_worker_that_is_killed_mid_stage_loses_nothing(tmp_path):
 
 
 def test_the_wheel_runs_outside_the_checkout(tmp_path):
-    """Its own environment borrows this one's libraries, but not the checkout. `benchmarks.install` borrows nothing."""
+    """Its own environment borrows this one's libraries, but not the checkout. `benchmarks.install` borrows nothing.
+
+    Each stage is a new process here, as on a machine with a GPU.
+    """
     source, home = tmp_path / "source", tmp_path / "chez moi é"
     for name in ("flows", "tasks", "geodiffusion", "detection"):
         shutil.copytree(CHECKOUT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
@@ -102,7 +106,9 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
     assert str(home) in command(home, home / "env/bin/python", "-c", "import flows; print(flows.__file__)")
     installed = home / "env/bin/geodiffusion"
     command(home, installed, "init", "w", "--preset", "smoke")
-    assert "The scenes are drawn" in command(home / "w", installed, "run", *(f"--set={each}" for each in LEAST))
+    assert "The scenes are drawn" in command(
+        home / "w", installed, "run", *(f"--set={each}" for each in (*LEAST, "runtime.fork=false"))
+    )
     command(home / "w", installed, "inspect", "ingest", "--html", "page.html")
 
 

@@ -1,13 +1,9 @@
-import json
-import os
 import subprocess
 
 import pytest
-from samples import smoke
 
 from detection.base.errors import InputError
 from flows.cli import main
-from flows.workspace.dvc_adapter import tidy
 from flows.workspace.home import only_run
 
 
@@ -21,12 +17,3 @@ def test_init_commits_a_workspace_that_reports_no_usage(tmp_path, monkeypatch):
     assert main(["init", str(tmp_path / "w")]) == 0
     config = subprocess.run(["git", "show", "HEAD:.dvc/config"], cwd=tmp_path / "w", capture_output=True, text=True)
     assert "analytics = false" in config.stdout.lower() and "check_update = false" in config.stdout.lower()
-
-
-@pytest.mark.parametrize("written, kept", [(1, False), (None, True)])
-def test_dvcs_claims_are_dropped_only_if_their_process_id_was_reused(written, kept, tmp_path):
-    (claims := tmp_path / ".dvc/tmp/rwlock").parent.mkdir(parents=True)
-    claims.write_text(json.dumps({"write": {"artifacts/ingest": {"pid": os.getpid(), "cmd": "dvc repro"}}}))
-    os.utime(claims, written and (written, written))
-    tidy(tmp_path, smoke())
-    assert claims.exists() == kept

@@ -6,13 +6,17 @@ from pathlib import Path
 import pytest
 import yaml
 
-from detection.base.documents import load_yaml
+from detection.base.documents import load_yaml, parse_yaml
+from detection.base.errors import InputError
 from flows.cli import PRESETS as PRESET_NAMES
 from flows.cli import main
-from flows.workspace.home import PRESETS
+from flows.workspace.dvc_file import DvcFile, Shape
 from flows.workspace.params_file import edited, parse_setting
-from tasks.params import load_params, parse_params
-from tasks.verdict.fairness import differences
+from flows.workspace.presets import preset_text
+from flows.workspace.rendered import rendered_files
+from flows.workspace.schema import keys_of
+from tasks.engine.digests import differences
+from tasks.params import Params, load_params, parse_params
 
 CHECKOUT = Path(__file__).parents[3]
 
@@ -20,8 +24,8 @@ CHECKOUT = Path(__file__).parents[3]
 @pytest.fixture
 def workspace(tmp_path, monkeypatch):
     (tmp_path / ".dvc").mkdir()
-    (tmp_path / "dvc.yaml").touch()
-    (tmp_path / "params.yaml").write_text((PRESETS / "smoke.yaml").read_text())
+    (tmp_path / "params.yaml").write_text(preset_text("smoke"))
+    (tmp_path / "dvc.yaml").write_text(DvcFile().rendered(Shape.of(load_params(tmp_path))))
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("DVC_ROOT", "")  # So that it is restored.
     return tmp_path
@@ -61,7 +65,7 @@ def test_a_bad_setting_gets_one_line_and_changes_nothing(workspace, capsys, sett
     assert main(["run", "--set", "draws=[1]", "--set", setting]) == 2
     [line] = capsys.readouterr().err.splitlines()
     assert message in line
-    assert (workspace / "params.yaml").read_text() == (PRESETS / "smoke.yaml").read_text()
+    assert (workspace / "params.yaml").read_text() == preset_text("smoke")
 
 
 @pytest.mark.parametrize(
@@ -75,10 +79,12 @@ def test_a_bad_file_gets_one_line(workspace, capsys, old, new, message):
     assert "params.yaml" in line and message in line
 
 
-def test_set_changes_only_its_own_lines():
-    text, params = edited(PRESETS / "cpu.yaml", list(map(parse_setting, ["finetune.lr=1e-4", "sampler={steps: 9}"])))
+def test_set_changes_only_its_own_lines(workspace):
+    text, params = edited(
+        workspace / "params.yaml", list(map(parse_setting, ["finetune.lr=1e-4", "sampler={steps: 9}"]))
+    )
     assert (params.finetune.lr, params.sampler.steps, params.sampler.name) == (0.0001, 9, "ddim")
-    assert len(set(text.splitlines()) - set((PRESETS / "cpu.yaml").read_text().splitlines())) == 2
+    assert len(set(text.splitlines()) - set(preset_text("smoke").splitlines())) == 2
 
 
 def as_dvc_leaves_it(path):
@@ -95,8 +101,8 @@ def in_block_style(path):
 
 
 def with_an_alias(path):
-    text = path.read_text().replace("faster_rcnn:\n", "faster_rcnn: &shared\n")
-    path.write_text(text[: text.index("judge:")] + "judge: *shared\n" + text[text.index("evaluate:") :])
+    text = path.read_text().replace("\nfaster_rcnn:\n", "\nfaster_rcnn: &shared\n")
+    path.write_text(text[: text.index("\njudge:")] + "\njudge: *shared" + text[text.index("\nruntime:") :])
 
 
 def as_json(path):
@@ -114,21 +120,42 @@ def test_set_works_on_any_valid_yaml(rewrite, workspace):
     settings = ["seeds=[0,1,2]", "faster_rcnn.train.steps=5", "paste.placing.favour={'a: b': 2}", "data.path=x #y"]
     text, params = edited(path, list(map(parse_setting, settings)))
     changed = {key for key, _, _ in differences(before.model_dump(), params.model_dump())}
-    assert changed == {"seeds", "faster_rcnn.train.steps", "data.path"} and params.paste.placing.favour == {"a: b": 2}
+    assert changed == {"seeds", "faster_rcnn.train.steps", "data.path", "paste.placing.favour"}
+    assert params.paste.placing.favour == {"a: b": 2}
     assert text.count("#") >= path.read_text().count("#") or rewrite is with_an_alias
 
 
 @pytest.mark.parametrize("name", PRESET_NAMES)
-def test_presets_state_every_setting(name):
-    raw = load_yaml(PRESETS / f"{name}.yaml")
-    full = parse_params(raw).model_dump(mode="json")
-    assert raw == full
+def test_a_new_workspace_states_and_explains_every_setting(name):
+    text = preset_text(name)
+    raw = parse_yaml(text, name)
+    assert raw == parse_params(raw).model_dump(mode="json") and list(raw)[:3] == ["budgets", "arms", "detectors"]
+    assert all(line.partition("  # ")[2] for line in text.splitlines() if line.startswith(" "))
 
 
-@pytest.mark.parametrize("name, preset", [("params.yaml", "cpu.yaml"), ("dvc.yaml", "pipeline.yaml")])
-def test_the_checkout_is_a_workspace_of_the_cpu_preset(name, preset):
-    tracked = subprocess.run(["git", "show", f":{name}"], cwd=CHECKOUT, capture_output=True, check=True).stdout
-    assert tracked == (PRESETS / preset).read_bytes()
+def test_every_key_has_a_meaning():
+    def keys(section):
+        return [inner for key in keys_of(section) for inner in [key, *(keys(key.section) if key.section else [])]]
+
+    assert len(keys(Params)) > 200 and [key.name for key in keys(Params) if not key.meaning] == []
+
+
+def test_the_checkouts_rendered_files_are_current():
+    """`make rendered` writes them again."""
+
+    def tracked(name):
+        return subprocess.run(["git", "show", f":{name}"], cwd=CHECKOUT, capture_output=True, text=True).stdout
+
+    assert {name: tracked(name) for name in rendered_files()} == rendered_files()
+
+
+def test_sections_that_an_experiment_does_not_use_are_optional():
+    whole = parse_yaml(preset_text("smoke"), "smoke") | {"arms": ["real"], "detectors": ["faster_rcnn"]}
+    needed = ["budgets", "arms", "detectors", "seeds", "draws", "rule", "data", "verdict", "augment", "faster_rcnn"]
+    least = {key: whole[key] for key in needed} | {"evaluate": {"split": "val"}}
+    assert parse_params(least).generator is None
+    with pytest.raises(InputError, match="paste is missing, and the arm paste needs it"):
+        parse_params(least | {"arms": ["real", "paste"]})
 
 
 def test_init_leaves_other_folders_alone(workspace, capsys):
@@ -136,6 +163,7 @@ def test_init_leaves_other_folders_alone(workspace, capsys):
     assert len(capsys.readouterr().err.splitlines()) == 3 and not (workspace / "new").exists()
 
 
+@pytest.mark.slow
 def test_the_libraries_import_without_the_orchestrators():
     modules = "geodiffusion.checkpoint, detection.checkpoint, detection.data.formats.detect"
     heavy = {"prefect", "dvc", "nuimages", "nuscenes", "mmdet"}

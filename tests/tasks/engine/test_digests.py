@@ -5,7 +5,7 @@ import pytest
 
 from tasks.engine import digests
 from tasks.engine.digests import INSTALLED, code_digest, files_under, remembered_digest
-from tasks.graph import SETTINGS_READ
+from tasks.graph import STAGES
 
 
 @pytest.mark.parametrize(
@@ -13,16 +13,16 @@ from tasks.graph import SETTINGS_READ
     [
         ("geodiffusion/canvas.py", '# A comment.\n"""A docstring."""', set()),
         ("geodiffusion/canvas.py", "X = 1", {"finetune", "sample", "fidelity"}),
-        ("detection/detectors/diffusiondet/matcher.py", "X = 1", {"train", "evaluate", "judge", "fidelity", "audit"}),
+        ("detection/evaluation/bootstrap.py", "X = 1", {"evaluate"}),
         ("detection/data/formats/voc.py", "X = 1", {"ingest"}),
         ("tasks/report/page.html", "<p>", {"report"}),
     ],
 )
-def test_an_edit_reruns_only_the_stages_it_can_reach(file, addition, reruns, tmp_path):
+def test_an_edit_changes_the_source_digest_of_only_the_stages_it_can_reach(file, addition, reruns, tmp_path):
     for package in ("tasks", "geodiffusion", "detection"):
         shutil.copytree(INSTALLED / package, tmp_path / package)
     (tmp_path / file).write_text(f"{(tmp_path / file).read_text()}\n{addition}\n")
-    assert {kind for kind in SETTINGS_READ if code_digest(kind, tmp_path) != code_digest(kind)} == reruns
+    assert {kind for kind in STAGES if code_digest(kind, tmp_path) != code_digest(kind)} == reruns
 
 
 def test_raw_data_is_known_by_content_and_read_only_when_it_changes(tmp_path, monkeypatch):

@@ -6,12 +6,14 @@ import resource
 import shutil
 import subprocess
 from collections import Counter
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import torch
+from commands import command, wait_for
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from samples import square, write_coco
@@ -20,8 +22,8 @@ from detection.base.errors import InputError
 from detection.base.files import read_json
 from detection.data.images import decode
 from detection.data.shards import Shards
-from flows.workspace.home import PRESETS
 from flows.workspace.params_file import edited
+from flows.workspace.presets import preset_text
 from tasks.engine.execute import execute
 from tasks.engine.scratch import clear_abandoned, clear_scratch, scratch_folder
 from tasks.engine.stamps import write_stamps
@@ -58,11 +60,12 @@ def data(tmp_path, monkeypatch):
         write_coco(tmp_path / "data", split, [square(f"{split}{i}", [count, i]) for i in range(count)])
     (tmp_path / "workspace").mkdir()
     monkeypatch.chdir(tmp_path / "workspace")
-    shutil.copy(PRESETS / "smoke.yaml", "params.yaml")
+    Path("params.yaml").write_text(preset_text("smoke"))
     change(data__path="../data", layouts__per_shard=2)
     return tmp_path / "data"
 
 
+@pytest.mark.slow
 def test_nothing_outside_the_budget_reaches_the_subset_arm(data):
     """Replace the pixels and boxes of every other image. What the arm makes must not change by a bit."""
     run(*SUBSET[:3])
@@ -152,21 +155,28 @@ def test_sampling_backs_off_when_memory_runs_out_and_makes_the_same_images(data,
     assert images()[0] == records and np.abs(images()[1] - pixels).max() <= 1
 
 
-def test_two_processes_train_and_sample_as_one_does(data):
-    def made(processes):
-        change(runtime__processes=processes)
-        for job in (SAMPLE, TRAIN[2]):
-            words = [f"--{name}={value}" for name, value in asdict(job).items() if name != "kind" and value is not None]
-            subprocess.run(["geodiffusion", "stage", job.kind, *words], check=True, timeout=300)
-            clear_scratch(Path.cwd(), job)
-            assert read_json(job.record)["processes"] == processes
+@pytest.mark.slow
+def test_two_processes_train_and_sample_as_one_does_and_stop_together(data):
+    def made():
         return read_json(SAMPLE.record)["digest"], load_file(TRAIN[2].output / "model.safetensors")
 
-    change(runtime__device_batch=1, runtime__threads=1, diffusiondet__train={"optimizer": "sgd", "steps": 4})
-    run(*SUBSET[:-1])
-    (shards, weights), (shards_by_two, weights_by_two) = made(1), made(2)
-    assert shards == shards_by_two
-    torch.testing.assert_close(weights, weights_by_two, atol=1e-5, rtol=0)
+    recipe = {"optimizer": "sgd", "steps": 60, "batch": 3, "lr": 1e-5}
+    change(runtime__device_batch=1, runtime__threads=1, runtime__checkpoint_seconds=0, diffusiondet__train=recipe)
+    run(*SUBSET, TRAIN[2])
+    shards, weights = made()
+    change(runtime__processes=2)
+    with subprocess.Popen(TRAIN[2].command.split()) as stage:
+        wait_for(lambda: list(Path().glob(".geodiffusion/scratch/*/checkpoints/*.safetensors")), stage)
+        processes = psutil.Process(stage.pid).children()
+        listening = [
+            each.laddr.ip for process in processes for each in process.net_connections() if each.status == "LISTEN"
+        ]
+        stage.terminate()
+    assert stage.returncode == 143 and not psutil.wait_procs(processes, 10)[1] and set(listening) <= {"127.0.0.1"}
+    assert "resuming after" in command(Path(), *TRAIN[2].command.split())
+    run(SAMPLE)
+    assert made()[0] == shards and read_json(SAMPLE.record)["processes"] == 2
+    torch.testing.assert_close(made()[1], weights, atol=1e-5, rtol=0)
 
 
 def test_a_full_disk_loses_nothing(data):

@@ -28,8 +28,8 @@ class Line(torch.nn.Module):
         return ((self.slope * x + self.offset - 3 * x + self.noise * torch.randn_like(x)) ** 2).mean()
 
 
-def points(step):
-    return [Point(f"point{i}", i / 10) for i in batch_indices(10, 4, 0, step)]
+def points(step, places=range(4)):
+    return [Point(f"point{i}", i / 10) for i in batch_indices(10, 4, 0, step)[places.start : places.stop]]
 
 
 def fit(checkpoint, batches=points, optimizer="adamw", noise=1.0, ema=None, **runtime):
@@ -43,7 +43,7 @@ def fit(checkpoint, batches=points, optimizer="adamw", noise=1.0, ema=None, **ru
 def test_a_resumed_run_equals_an_unbroken_one(optimizer, more, tmp_path):
     asked = []
 
-    def stopping(step):
+    def stopping(step, _):
         asked.append(step)
         if asked == [0, 1, 2, 3, 4]:  # In the middle of the second epoch.
             raise KeyboardInterrupt
@@ -63,7 +63,7 @@ def test_workers_and_accumulation_change_nothing(tmp_path):
 
 def test_a_loss_that_is_not_finite_names_the_step_and_keeps_the_checkpoint(tmp_path):
     with pytest.raises(InputError, match="nan at step 6, on images culprit"):
-        fit(tmp_path / "a", lambda step: [Point("culprit", float("nan"))] if step == 5 else points(step))
+        fit(tmp_path / "a", lambda step, _: [Point("culprit", float("nan"))] * 4 if step == 5 else points(step))
     assert fit(tmp_path / "a") == fit(tmp_path / "b")
 
 
@@ -85,10 +85,10 @@ def test_a_torn_checkpoint_falls_back_to_the_one_before(tmp_path):
     whole, asked = fit(tmp_path), []
     older, newer = sorted(tmp_path.iterdir())
     newer.write_bytes(newer.read_bytes()[:-8] + bytes(8))
-    assert fit(tmp_path, lambda step: asked.append(step) or points(step)) == whole and asked == [11]
+    assert fit(tmp_path, lambda step, _: asked.append(step) or points(step)) == whole and asked == [11]
 
 
-def test_the_average_trails_the_weights(tmp_path):
+def test_the_ema_trails_the_weights(tmp_path):
     (plain_losses, plain), (losses, averaged) = fit(tmp_path / "a", noise=0), fit(tmp_path / "b", noise=0, ema=0.99)
     assert losses == plain_losses and 0.8 * plain < averaged < plain
 
@@ -127,6 +127,12 @@ def test_a_part_that_is_done_again_is_counted_once(tmp_path):
 
     model = Counting(0)
     model.register_buffer("seen", torch.tensor(0))
-    more = {"steps": 3, "seed": 0, "checkpoints": tmp_path, "runtime": Runtime(device="cpu"), "tally": "seen"}
+    more = {
+        "steps": 3,
+        "seed": 0,
+        "checkpoints": tmp_path,
+        "runtime": Runtime(device="cpu"),
+        "training_stats": ["seen"],
+    }
     train(model, points, Recipe(steps=3, batch=4, lr=0.01), **more)
     assert model.seen == 3 * len(points(0))

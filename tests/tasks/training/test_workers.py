@@ -5,6 +5,7 @@ import sys
 import time
 
 import psutil
+import pytest
 from learning import examples, start
 from samples import smoke
 from torch.utils.data import DataLoader
@@ -25,7 +26,7 @@ class Model(torch.nn.Linear):
         return self.weight.sum()
 
 recipe, runtime = Recipe(steps=20, batch=1, lr=0.1), Runtime(device="cpu", workers=2)
-more_than_a_pipe_holds = lambda step: [numpy.full(2**20, step)]
+more_than_a_pipe_holds = lambda step, _: [numpy.full(2**20, step)]
 train(Model(1, 1), more_than_a_pipe_holds, recipe, steps=20, seed=0, checkpoints=Path("state"), runtime=runtime)
 """
 
@@ -37,6 +38,7 @@ def running(pid):
         return False
 
 
+@pytest.mark.slow
 def test_workers_end_with_a_stage_that_is_killed(tmp_path):
     """One that stayed would hold the stage's lock, and its GPU."""
     subprocess.run(

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from tasks.params import Verdict
-from tasks.verdict.comparisons import against_rivals, verdicts
+from tasks.verdict.comparisons import against_rivals, verdicts, worth_in_images
 from tasks.verdict.interval import paired_gain
+from tasks.verdict.results import Run
 from tasks.verdict.wording import caveats, sentence
-from tasks.verdict.worth import worth_in_images
 
 
 def simulated(rng, effect, draws, seeds, seed_noise, draw_noise, log_noise, logs=20):
@@ -43,31 +43,28 @@ def test_a_large_effect_is_found_and_the_detectable_one_four_times_in_five():
     )
 
 
+def run(arm, budget, seed, score, resampled=None, steps=8):
+    scores = dict.fromkeys(("mAP", "AP50", "AP75", "AP_small", "AP_medium", "AP_large"), score)
+    about = {"split": "val", "protocol": "coco", "images": 30, "classes_scored": 1, "classes": {}, "conditions": {}}
+    return Run(
+        **{"detector": "faster_rcnn", "model": "Faster R-CNN", "arm": arm, "budget": budget, "draw": 0, "seed": seed},
+        **{"real_images": 10 * budget, "synthetic_images": 0, "steps": steps, "batch": 4, "generator_seconds": 7200},
+        conduct={"steps": steps},
+        scores=scores | about,
+        resampled={"groups": 30, "mAP": resampled or [score] * 3},
+    )
+
+
 def runs(rng, seeds, gains):
-    rows = []
-    for budget in (10, 25, 50, 100):
-        for arm, gain in gains.items():
-            for seed in range(seeds):
-                score = 30 + 10 * np.log10(budget) + gain + rng.normal(0, 0.5)
-                about = {
-                    "detector": "faster_rcnn",
-                    "arm": arm,
-                    "budget": budget,
-                    "draw": 0,
-                    "seed": seed,
-                    "split": "val",
-                }
-                more = {"groups": 30, "batch": 4, "real_images": 10 * budget, "generator_seconds": 7200}
-                more["conduct"] = {"steps": 8, "faster_rcnn": {"train": {"lr": 0.001}}}
-                rows.append({**about, **more, "mAP": score, "resampled": [score] * 3})
-    return rows
+    cells = [(arm, budget, seed) for budget in (10, 25, 50, 100) for arm in gains for seed in range(seeds)]
+    return [run(*cell, 30 + 10 * np.log10(cell[1]) + gains[cell[0]] + rng.normal(0, 0.5)) for cell in cells]
 
 
 def test_many_comparisons_share_one_chance_in_twenty():
     rng, arms = np.random.default_rng(0), dict.fromkeys(("real", "subset", "full", "paste"), 0)
     tables = [verdicts(runs(rng, 3, arms), Verdict()) for _ in range(400)]
-    assert np.mean([any(row["verdict"] != "can't tell" for row in table[1:]) for table in tables]) <= 0.07
-    assert [(row["headline"], round(row["confidence"], 1)) for row in tables[0][:2]] == [(True, 95), (False, 99.5)]
+    assert np.mean([any(row.verdict != "can't tell" for row in table[1:]) for table in tables]) <= 0.07
+    assert [(row.headline, round(row.confidence, 1)) for row in tables[0][:2]] == [(True, 95), (False, 99.5)]
 
 
 def test_the_verdict_in_words():
@@ -75,16 +72,15 @@ def test_the_verdict_in_words():
     table = verdicts(results, Verdict())
     assert sentence(table).startswith("Synthetic data helps Faster R-CNN at the 10% budget: +")
     assert (
-        table[0]["worth_images"] == pytest.approx(100, abs=20)
-        and "for 2 hours of generator compute" in caveats(table)[0]
+        table[0].worth_images == pytest.approx(100, abs=20) and "for 2 hours of generator compute" in caveats(table)[0]
     )
     assert "With one draw" in caveats(table)[2]
-    assert {row["verdict"] for row in against_rivals(results)} == {"helps"}
+    assert {row.verdict for row in against_rivals(results)} == {"helps"}
 
 
 def test_one_seed_cannot_tell_however_large_the_gain():
     table = verdicts(runs(np.random.default_rng(0), 1, {"real": 0, "subset": 30}), Verdict())
-    assert {(row["verdict"], row["low"]) for row in table} == {("can't tell", None)} and "one seed" in sentence(table)
+    assert {(row.verdict, row.low) for row in table} == {("can't tell", None)} and "one seed" in sentence(table)
 
 
 @pytest.mark.parametrize(
@@ -102,23 +98,23 @@ def test_the_held_out_sets_noise_is_in_the_interval():
     assert (sure.verdict, unsure.verdict) == ("helps", "can't tell")
     assert unsure.high - unsure.gain == pytest.approx(2, abs=0.05)
 
-    results = runs(np.random.default_rng(0), 8, {"real": 0, "subset": 3})
-    for row in (row for row in results if row["arm"] == "subset"):
-        row["resampled"] = [row["mAP"] - 5, row["mAP"], row["mAP"] + 5]
-    assert verdicts(results, Verdict())[0]["verdict"] == "can't tell"
+    def verdict(spread):
+        real = [run("real", 10, seed, 30 + seed / 100) for seed in range(8)]
+        return verdicts(
+            real + [run("subset", 10, seed, 33, [33 - spread, 33, 33 + spread]) for seed in range(8)], Verdict()
+        )
+
+    assert (verdict(0)[0].verdict, verdict(5)[0].verdict) == ("helps", "can't tell")
 
 
 def test_arms_that_were_not_treated_alike_get_no_verdict():
     results = runs(np.random.default_rng(0), 3, {"real": 0, "subset": 12})
-    results[4]["conduct"] = {"steps": 150, "faster_rcnn": {"train": {"lr": 0.001}}}
+    results[4] = run("subset", 10, 1, 52, steps=150)
     table = verdicts(results, Verdict())
-    assert (table[0]["verdict"], table[0]["low"], table[0]["worth_images"]) == ("no verdict", None, None)
-    assert sentence(table).endswith("steps was 150 for subset and 8 for real.") and table[1]["verdict"] == "helps"
+    assert (table[0].verdict, table[0].low, table[0].worth_images) == ("no verdict", None, None)
+    assert sentence(table).endswith("steps was 150 for subset and 8 for real.") and table[1].verdict == "helps"
 
 
 def test_detectors_that_all_score_nothing_get_no_verdict():
-    results = [
-        row | {"mAP": 0.0, "resampled": [0.0] * 3}
-        for row in runs(np.random.default_rng(0), 3, {"real": 0, "subset": 0})
-    ]
-    assert {(row["verdict"], row["low"]) for row in verdicts(results, Verdict())} == {("no verdict", None)}
+    [row] = verdicts([run(arm, 10, seed, 0) for arm in ("real", "subset") for seed in range(3)], Verdict())
+    assert (row.verdict, row.low) == ("no verdict", None)

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from detection.base.errors import InputError
+from detection.detectors.faster_rcnn import FasterRCNNSettings
 from detection.detectors.faster_rcnn.mmdet.configs import made_safe
 from detection.detectors.faster_rcnn.mmdet.operations import import_mmdet
 from detection.detectors.interface import Detector, Prediction, Target, mixed_only_in
-from detection.detectors.settings import FasterRCNNSettings
 
 
 def _tuples(node: Any) -> Any:

@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from detection.base.errors import InputError
+from detection.detectors.faster_rcnn import BUILT_IN, FasterRCNNSettings
 from detection.detectors.faster_rcnn.mmdet.operations import import_mmdet
-from detection.detectors.settings import FasterRCNNSettings
 
-BUILT_IN = "faster_rcnn"
 PAPERS = "faster_rcnn/faster-rcnn_r50_fpn_1x_coco.py"
 LOADS_FILES = ("init_cfg", "pretrained", "teacher_config", "teacher_ckpt")
 

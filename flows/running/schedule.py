@@ -7,12 +7,13 @@ from detection.base.errors import InputError
 from detection.base.seeds import seed_for
 from flows.messages import say
 from flows.running.prefect_adapter import password_file, prefect_server
+from flows.workspace.dvc_file import keep_in_step
 from tasks.engine.scratch import STATE
 from tasks.params import load_params
 
 
 def serve(workspace: Path, cron: str, timezone: str | None, port: int) -> None:
-    load_params(workspace)
+    keep_in_step(workspace, load_params(workspace))
     own = not os.environ.get("PREFECT_API_URL")
     with prefect_server(workspace, port):
         from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy

@@ -1,0 +1,70 @@
+"""What the pipeline knows of a detector before it builds one. Nothing here imports torch, so `status` stays quick."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from pydantic import Field
+
+from detection.data.settings import Count, Fraction, Jitter, Recipe, Settings, Size
+
+if TYPE_CHECKING:
+    from detection.detectors.interface import Detector
+
+Locate = Callable[[str], str]
+"""Says where a path in the settings is found."""
+
+
+class Backbone(Settings):
+    """An ImageNet ResNet with frozen batch norm, or a Swin transformer, under a feature pyramid."""
+
+    name: Literal["resnet18", "resnet34", "resnet50", "resnet101", "swin_tiny", "swin_small", "swin_base"] = "resnet50"
+    """The architecture."""
+    weights: str = "timm/resnet50.tv_in1k"
+    """A timm repository on Hugging Face, or a safetensors file with timm's key names."""
+    stages: Annotated[int, Field(strict=True, ge=2, le=4)] = 4
+    """How many residual stages are kept, from 2 to 4. Each is one pyramid level, at strides 4, 8, 16 and 32."""
+    width: Count = 256
+    """The pyramid's channels."""
+
+
+class DetectorSettings(Settings):
+    """What every detector has. Defaults are the published sizes."""
+
+    size: Size = (800, 456)
+    """Every image is stretched to this width and height."""
+    backbone: Backbone = Backbone()
+    start: str | None = None
+    """Your own weights to start from, in place of ImageNet's. Give a detector's folder or a safetensors file."""
+    jitter: Jitter = Jitter()
+    repeat_threshold: Fraction = 0.0
+    """Repeat-factor sampling in every arm, as LVIS recipes have it. 0 turns it off."""
+    train: Recipe
+
+
+class DetectorKind(ABC):
+    name: str
+    """Its name in `detectors`, and that of its section of the settings."""
+    title: str
+    version: int
+    """Raise it when a change alters what training makes."""
+    settings: type[DetectorSettings]
+    inference: type[Settings] | None = None
+    """Settings that apply only at test time, and so need no retraining."""
+    config_keys: tuple[str, ...] = ()
+    """Keys besides the weights whose value may be a local file, which is then watched for changes."""
+
+    def blueprint(self, settings: Any, locate: Locate) -> dict[str, Any]:
+        """Whatever else `build` needs, as plain data. It is stored with the detector."""
+        return {}
+
+    @abstractmethod
+    def build(self, settings: Any, class_names: Sequence[str], blueprint: Mapping[str, Any]) -> "Detector":
+        """A detector with random weights."""
+
+    def model_name(self, blueprint: Mapping[str, Any]) -> str:
+        """What a report calls it."""
+        return self.title
+
+    def check(self, settings: Any, locate: Locate) -> None:  # noqa: B027 (Most kinds have nothing to check.)
+        """Raise InputError if training would fail, so that it does before any stage runs."""

@@ -1,0 +1,142 @@
+"""The typed results that pass from `evaluate` and `fidelity`, through `report_arm`, to the report. AP is in points."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+
+class _Row(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class ClassScore(_Row):
+    AP: float | None
+    instances: int
+
+
+class Slice(_Row):
+    """The held-out images that share a view, a time of day or a weather."""
+
+    mAP: float | None
+    images: int
+
+
+class Scores(_Row):
+    """One detector on the held-out images. What has no ground truth is None."""
+
+    model_config = ConfigDict(extra="allow")  # The recalls, whose names depend on the protocol.
+
+    split: str
+    mAP: float
+    AP50: float
+    AP75: float
+    AP_small: float | None
+    AP_medium: float | None
+    AP_large: float | None
+    AP_rare: float | None = None
+    AP_common: float | None = None
+    AP_frequent: float | None = None
+    protocol: str
+    images: int
+    classes_scored: int
+    classes: dict[str, ClassScore]
+    conditions: dict[str, Slice]
+    notes: dict[str, int] = {}
+
+
+class Resampled(_Row):
+    groups: int
+    mAP: list[float | None]
+    """On each bootstrap sample of the held-out groups. The samples are the same for every detector."""
+
+
+class Run(_Row):
+    """One trained detector."""
+
+    detector: str
+    model: str
+    """What it is called: an mmdet config may build any architecture."""
+    arm: str
+    budget: int
+    draw: int
+    seed: int
+    real_images: int
+    synthetic_images: int
+    steps: int
+    batch: int
+    conduct: dict[str, Any]
+    """What it really did, as it and its stages wrote it down. Compared arms must agree in all of it."""
+    generator_seconds: float
+    scores: Scores
+    resampled: Resampled
+
+
+class Distance(_Row):
+    """A Fréchet distance, with all that another must share to be compared with it."""
+
+    metric: str
+    value: float | None
+    weights: str
+    images: int
+    resized_to: int
+    network_sees: int
+    image_format: str
+
+
+class Copying(_Row):
+    likeness: float
+    copies: float
+
+
+class FidelityResult(_Row):
+    """One generator."""
+
+    arm: str
+    budget: int
+    draw: int
+    split: str
+    images: int
+    released: str | None
+    oracle_mAP: float | None
+    generated_mAP: float | None
+    oracle_AP50: float | None
+    generated_AP50: float | None
+    flipped_mAP: float | None
+    shifted_mAP: float | None
+    distances: list[Distance]
+    copying: dict[str, Copying]
+
+
+class AuditResult(_Row):
+    arm: str
+    budget: int
+    draw: int
+    action: str
+    rates: dict[str, float]
+    rates_on_real: dict[str, float]
+
+
+class Dropped(_Row):
+    stage: str
+    what: str
+    count: int
+
+
+class Gallery(_Row):
+    arm: str
+    budget: int
+    pairs: list[dict[str, Any]]
+    """Pictures, as the page's template takes them."""
+
+
+class Results(BaseModel):
+    """Of one arm, or of all."""
+
+    runs: list[Run] = []
+    fidelity: list[FidelityResult] = []
+    audits: list[AuditResult] = []
+    dropped: list[Dropped] = []
+    galleries: list[Gallery] = []
+
+    def __add__(self, other: "Results") -> "Results":
+        return Results(**{name: getattr(self, name) + getattr(other, name) for name in Results.model_fields})
