@@ -28,7 +28,8 @@ def _weights(path: Path) -> dict[str, Tensor]:
 
 def _start_from(detector: Detector, path: Path, class_layers: set[str]) -> None:
     """The class layers carry over only if the classes are known to be the same, in the same order."""
-    state, own = _weights(path), detector.state_dict()
+    state = _weights(path)
+    own = detector.state_dict()
     state |= {f"model.{key}": value for key, value in state.items()}  # torchvision's and mmdet's own key names.
     named = read_json(path / "detector.json")["class_names"] if (path / "detector.json").is_file() else None
     kept = own.keys() - detector.training_stats.keys() - (set() if named == detector.class_names else class_layers)
@@ -61,7 +62,8 @@ def load_detector(folder: Path) -> Detector:
         kind = DETECTORS[about["kind"]]
         detector = kind.build(kind.settings(**about["settings"]), about["class_names"], about)
         detector.load_state_dict(_weights(folder))
-        detector.class_ids, detector.pixel_range = about["class_ids"], about.get("pixel_range")
+        detector.class_ids = about["class_ids"]
+        detector.pixel_range = about.get("pixel_range")
     except (ValueError, KeyError, TypeError, RuntimeError) as error:
         raise InputError(f"{folder} is a damaged detector: {str(error).splitlines()[0]}") from None
     return detector.eval()

@@ -47,7 +47,9 @@ def detect_in_photos(
     """Write `detections.json`, `overlays/` of those above `least_score`, and `summary.json`, which this returns."""
     names = detector.class_names
     ids = category_ids(detector.class_ids or [None] * len(names))
-    rows, stems, digests = list[dict[str, Any]](), Names(), dict[str, str]()
+    rows = list[dict[str, Any]]()
+    stems = Names()
+    digests = dict[str, str]()
     (out / "overlays").mkdir()
     for name, path in photos.items():
         photo = read_photo(path, pixel_range=detector.pixel_range)

@@ -15,7 +15,8 @@ from flows.running import fork_server
 
 PRESETS = ("smoke", "cpu", "gpu", "nuimages", "nuscenes", "coco", "lvis")
 FORMATS = ("auto", "coco", "voc", "yolo", "kitti", "bdd100k", "huggingface", "nuimages", "nuscenes")
-LAYOUTS, UNITS = ("xywh", "xyxy", "cxcywh"), ("pixels", "fractions", "percent")
+LAYOUTS = ("xywh", "xyxy", "cxcywh")
+UNITS = ("pixels", "fractions", "percent")
 FIRST_CLASS = "if boxes number the classes by their place in the list: the first one's number"
 
 

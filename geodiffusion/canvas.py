@@ -40,7 +40,8 @@ class Canvas(nn.Module):
         # Per class, one vector each for: inside the box, across it, and down it.
         self.embedding = nn.Embedding(classes, 3 * WIDTH)
         # The same for what is drawn like a box: each condition over the whole frame, and a 3D box's nearer end.
-        self.conditions, self.ends = nn.Embedding(len(CONDITIONS), 3 * WIDTH), nn.Embedding(2, 3 * WIDTH)
+        self.conditions = nn.Embedding(len(CONDITIONS), 3 * WIDTH)
+        self.ends = nn.Embedding(2, 3 * WIDTH)
         self.out = nn.Conv2d(WIDTH, channels, 3, padding=1, bias=False)
         nn.init.zeros_(self.out.weight)
 
@@ -51,7 +52,8 @@ class Canvas(nn.Module):
         frames = [(0, 0, layout.width, layout.height)] * len(named)
         xyxy = weight.new_tensor([*(box.xyxy for box in layout.boxes), *frames, *(bounds for _, bounds in ends)])
         x1, y1, x2, y2 = (xyxy.reshape(-1, 4) * weight.new_tensor([columns / layout.width, rows / layout.height] * 2)).T
-        (in_x, across), (in_y, down) = _along(x1, x2, columns), _along(y1, y2, rows)
+        (in_x, across) = _along(x1, x2, columns)
+        (in_y, down) = _along(y1, y2, rows)
         maps = torch.stack([in_y, in_y, down], 1)[..., None] * torch.stack([in_x, across, in_x], 1)[..., None, :]
         rows_of = {
             self.embedding: [box.label for box in layout.boxes],

@@ -106,7 +106,8 @@ def save_generator(generator: Generator, folder: Path) -> None:
 
 
 def _check_grid(generator: Generator, name: str | Path) -> None:
-    stated, tokenizer = Grid(*generator.settings.grid), generator.tokenizer
+    stated = Grid(*generator.settings.grid)
+    tokenizer = generator.tokenizer
     held = sum(token.startswith("<l") and token[2:-1].isdigit() for token in tokenizer.get_vocab())
     if held != len(stated):
         grid = f"{stated.columns}×{stated.rows}"

@@ -33,7 +33,8 @@ class Codec(nn.Module):
         images = pixels.permute(0, 3, 1, 2) / 127.5 - 1
         if self.vae is None:
             return pixel_unshuffle(images, FOLD), None
-        posterior, scale = self.vae.encode(images.to(self.vae.dtype)).latent_dist, self.vae.config.scaling_factor
+        posterior = self.vae.encode(images.to(self.vae.dtype)).latent_dist
+        scale = self.vae.config.scaling_factor
         return posterior.mean * scale, posterior.std * scale
 
     @torch.no_grad()

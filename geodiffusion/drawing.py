@@ -85,7 +85,8 @@ def _request(generator: Generator, layout: Any, index: int, seed: int) -> tuple[
         raise ValueError(f"unknown key {min(unknown)}: the keys are {', '.join(KEYS)}")
     if len(layout["bbox"]) > MAX_BOXES:
         raise ValueError(f"it is over the limit of {MAX_BOXES} boxes")
-    names, style = generator.class_names, generator.prompter.style
+    names = generator.class_names
+    style = generator.prompter.style
     labels = {name: label for words in (class_words(names), names) for label, name in enumerate(words)}
     boxes = [_box(row, labels) for row in layout["bbox"]]
     if any(box.corners_3d for box in boxes) and not style.corners_3d:
@@ -103,7 +104,8 @@ def _request(generator: Generator, layout: Any, index: int, seed: int) -> tuple[
     whole = Record(
         f"{index:05d}", 1, 1, ordered, view=view, weather=weather, time=time, seed=own_seed, origin="generated"
     )
-    whole, first = resized(whole, generator.settings.size), len(set(chosen))
+    whole = resized(whole, generator.settings.size)
+    first = len(set(chosen))
     told = generator.prompter.fit(whole, rng_for("drawing", own_seed), first)
     if not layout.get("image"):
         return Request(told), len(boxes) - len(told.boxes)
@@ -172,7 +174,8 @@ def write_drawings(
 ) -> dict[str, Any]:
     """Write `images/`, `overlays/`, `labels.json` in COCO form, and `summary.json`, which this returns."""
     names = painter.generator.class_names
-    records, cut = list[Record](), list[int]()
+    records = list[Record]()
+    cut = list[int]()
     for folder in ("images", "overlays"):
         (out / folder).mkdir()
     for drawing in painter.drawings(sampler, batch):

@@ -23,8 +23,11 @@ class TrainingExamples:
     def __init__(
         self, records: Sequence[Record], latents: Latents, prompter: Prompter, settings: Finetune, seed: int
     ) -> None:
-        self._records, self._latents, self._prompter = records, latents, prompter
-        self._settings, self._seed = settings, seed
+        self._records = records
+        self._latents = latents
+        self._prompter = prompter
+        self._settings = settings
+        self._seed = seed
         self.batch = settings.batch
 
     def __call__(self, step: int, wanted: range | None = None) -> list[TrainingExample]:

@@ -16,7 +16,8 @@ from detection.data.shards import Header
 from geodiffusion.prompt import Prompter
 from geodiffusion.settings import Layouts
 
-CUT_BOXES, CUT_LAYOUTS = "boxes past a full prompt", "layouts too crowded for one prompt"
+CUT_BOXES = "boxes past a full prompt"
+CUT_LAYOUTS = "layouts too crowded for one prompt"
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,14 @@ class Augmenter:
         settings: Layouts,
         augment: Augment,
     ) -> None:
-        self._sources, self._prompter, self._size = sources, prompter, size
-        self._settings, self._augment = settings, augment
+        self._sources = sources
+        self._prompter = prompter
+        self._size = size
+        self._settings = settings
+        self._augment = augment
         self._bank = Bank(sources, header, size, settings.placing, settings.min_area)
-        self.dropped, self.notes = Counter[str](), Counter[str]()
+        self.dropped = Counter[str]()
+        self.notes = Counter[str]()
         self.notes["favoured classes with no whole object in the budget"] = self._bank.unmet_favours
         if (settings.restage.night or settings.restage.rain) and not prompter.style.weather:
             raise InputError("layouts.restage needs a generator with generator.weather: true")
@@ -97,7 +102,8 @@ class Augmenter:
         large = large_enough(whole, self._settings.min_area).boxes
         redrawn = [box for box in large if rng.random() < self._settings.redraw]
         added = [box for _, box in self._bank.additions([*whole.boxes, *regions], rng)]
-        chosen, others = [*added, *redrawn], [box for box in large if box not in redrawn]
+        chosen = [*added, *redrawn]
+        others = [box for box in large if box not in redrawn]
         layout = self._prompter.fit(whole.with_boxes([*chosen, *others]), rng, first=len(chosen))
         named = {(box.label, box.xyxy) for box in layout.boxes}
         self.dropped[CUT_BOXES] += sum((box.label, box.xyxy) not in named for box in added)

@@ -61,12 +61,17 @@ class Generator(nn.Module):
         released: tuple[Style, Sampler] | None = None,
     ) -> None:
         super().__init__()
-        self.settings, self.class_names = settings, list(class_names)
-        self.tokenizer, self.text_encoder, self.unet = tokenizer, text_encoder, unet
-        self.schedule_config, self.codec = schedule_config, codec
+        self.settings = settings
+        self.class_names = list(class_names)
+        self.tokenizer = tokenizer
+        self.text_encoder = text_encoder
+        self.unet = unet
+        self.schedule_config = schedule_config
+        self.codec = codec
         self.schedule = DDPMScheduler.from_config(schedule_config)
         own_style = Style(settings.views, settings.weather, settings.boxes == "3d")
-        style, self.released_sampler = released[0] if released else own_style, released[1] if released else None
+        style = released[0] if released else own_style
+        self.released_sampler = released[1] if released else None
         self.prompter = Prompter(tokenizer, Grid(*settings.grid, nearest=bool(released)), class_names, style)
         with_canvas = settings.conditioning == "tokens+canvas"
         self.canvas = Canvas(len(class_names), unet.conv_in.out_channels) if with_canvas else None
@@ -105,7 +110,8 @@ class Generator(nn.Module):
             compile_blocks(self.unet.to(memory_format=torch.channels_last))
 
     def predict(self, noisy: Tensor, times: Tensor, condition: Condition) -> Tensor:
-        given, canvas = (noisy.to(self.unet.dtype), times, condition.text.to(self.unet.dtype)), condition.canvas
+        given = (noisy.to(self.unet.dtype), times, condition.text.to(self.unet.dtype))
+        canvas = condition.canvas
         if canvas is None:
             return self.unet(*given).sample
         with self.unet.conv_in.register_forward_hook(lambda _module, _input, features: features + canvas.to(features)):

@@ -20,7 +20,8 @@ def fidelity_layout(
     """
     whole = bare_layout(source, source.id, size, seed_for("fidelity noise", source.id))
     layout = prompter.fit(large_enough(whole, min_area), rng_for("fidelity layout", source.id))
-    asked, scored = [(box.label, box.xyxy) for box in layout.boxes], []
+    asked = [(box.label, box.xyxy) for box in layout.boxes]
+    scored = []
     for box, resized_box in zip(source.targets, whole.boxes, strict=True):
         scored.append(replace(box, ignore=(resized_box.label, resized_box.xyxy) not in asked))
         if not scored[-1].ignore:

@@ -13,7 +13,8 @@ from geodiffusion.location import Grid
 
 SHORT_WORDS = {"construction_vehicle": "construction", "traffic_cone": "cone"}
 VIEWS = ("front", "front left", "front right", "back", "back left", "back right")
-WEATHERS, TIMES = ("sunny", "rain"), ("daytime", "night")
+WEATHERS = ("sunny", "rain")
+TIMES = ("daytime", "night")
 TEMPLATE_WORDS = " ".join(["A An image of camera with", *VIEWS, *WEATHERS, *TIMES])
 CORNER_ORDER = (0, 1, 2, 3, 6, 7, 4, 5)
 """nuScenes' corners as a prompt lists them. Read backwards, it is the same box turned round."""
@@ -24,7 +25,8 @@ def class_words(names: Sequence[str]) -> list[str]:
     words: list[str] = []
     for name in names:
         plain = " ".join(re.sub(r"[-_<>]", " ", SHORT_WORDS.get(name, name)).lower().split()) or "object"
-        spoken, number = plain, 1
+        spoken = plain
+        number = 1
         while spoken in words:
             number += 1
             spoken = f"{plain} {number}"
@@ -55,7 +57,9 @@ class Style:
 
 class Prompter:
     def __init__(self, tokenizer: Any, grid: Grid, class_names: Sequence[str], style: Style) -> None:
-        self._tokenizer, self._grid, self.style = tokenizer, grid, style
+        self._tokenizer = tokenizer
+        self._grid = grid
+        self.style = style
         self._words = class_words(class_names)
         self._costs = [len(ids) for ids in tokenizer(self._words, add_special_tokens=False).input_ids]
         wordiest = Record("", 1, 1, view="front left", weather="sunny", time="daytime")
@@ -76,9 +80,12 @@ class Prompter:
 
         The `first` boxes get their place before the others. Conditions that the prompt does not name are removed.
         """
-        targets, style, room = layout.targets, self.style, self._room(layout)
+        targets = layout.targets
+        style = self.style
+        room = self._room(layout)
         order = sorted(rng.permutation(len(targets)), key=lambda index: index >= first)
-        parts, kept = [], []
+        parts = []
+        kept = []
         for index in order[: style.most_boxes]:
             box = targets[index] if style.corners_3d else replace(targets[index], corners_3d=None)
             points = self._points(box)

@@ -60,7 +60,8 @@ def _pinning(
     if not rows:
         return lambda latents, _time: latents
     sized = [given.at(generator.settings.size) for given in backgrounds if given]
-    known, free = torch.zeros_like(noise), torch.ones_like(noise[:, :1], dtype=torch.bool)
+    known = torch.zeros_like(noise)
+    free = torch.ones_like(noise[:, :1], dtype=torch.bool)
     pixels = torch.from_numpy(np.stack([given.pixels for given in sized])).to(noise.device)
     known[rows] = generator.codec.encode(pixels)[0].to(known)
     redraw = torch.from_numpy(np.stack([given.redraw for given in sized]))[:, None].to(noise)
@@ -79,13 +80,17 @@ def generate(
 
     One that has a background is inpainted, and has that background's size.
     """
-    device, sampler, count = generator.eval().unet.device, sampler.effective(), len(layouts)
-    scheduler, backgrounds = _scheduler(generator, sampler), backgrounds or [None] * count
+    device = generator.eval().unet.device
+    sampler = sampler.effective()
+    count = len(layouts)
+    scheduler = _scheduler(generator, sampler)
+    backgrounds = backgrounds or [None] * count
     scheduler.set_timesteps(sampler.steps, device=device)
     guided_steps = math.ceil(sampler.guided * len(scheduler.timesteps)) if sampler.guidance > 1 else 0
     both = generator.condition([*map(emptied, layouts), *layouts] if guided_steps else layouts)
     noise = starting_noise(generator, layouts).to(device)
-    latents, pinned = noise * scheduler.init_noise_sigma, _pinning(generator, backgrounds, noise)
+    latents = noise * scheduler.init_noise_sigma
+    pinned = _pinning(generator, backgrounds, noise)
     for step, time in enumerate(scheduler.timesteps):
         latents = pinned(latents, time)
         noisy = scheduler.scale_model_input(latents, time)

@@ -11,7 +11,9 @@ from transformers import CLIPTextConfig, CLIPTextModel, PreTrainedTokenizerFast
 from geodiffusion.prompt import TEMPLATE_WORDS, class_words
 from geodiffusion.settings import FOLD, NORM_GROUPS, SmallModel
 
-START, END, UNKNOWN = "<start>", "<end>", "<unknown>"
+START = "<start>"
+END = "<end>"
+UNKNOWN = "<unknown>"
 SNR_DIVISOR = 9
 """Neighbouring pixels repeat each other, so they take more noise than latents before the layout is hidden."""
 

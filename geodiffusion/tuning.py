@@ -24,7 +24,8 @@ class _TwoTables(nn.Module):
 
     def forward(self, ids: Tensor) -> Tensor:
         first = self.words.num_embeddings
-        words, places = self.words(ids.clamp(max=first - 1)), self.places((ids - first).clamp(min=0))
+        words = self.words(ids.clamp(max=first - 1))
+        places = self.places((ids - first).clamp(min=0))
         return torch.where(ids[..., None] < first, words, places)
 
     def joined(self) -> nn.Embedding:
@@ -37,8 +38,10 @@ def tunable(generator: Generator, settings: Finetune) -> Iterator[None]:
     if settings.tune == "all" and not settings.freeze_tokens:
         yield
         return
-    text, (columns, rows) = generator.text_encoder, generator.settings.grid
-    tables, adapted = _TwoTables(text.get_input_embeddings().weight, columns * rows), []
+    text = generator.text_encoder
+    (columns, rows) = generator.settings.grid
+    tables = _TwoTables(text.get_input_embeddings().weight, columns * rows)
+    adapted = []
     text.set_input_embeddings(tables)
     for part in (text, generator.unet):
         part.requires_grad_(settings.tune == "all")

@@ -176,7 +176,8 @@ class Params(_ArmsAndDetectors):
     def _generators_sections_agree(self) -> Self:
         if not (self.generator and self.finetune and self.layouts):
             return self
-        generator, restage = self.generator, self.layouts.restage
+        generator = self.generator
+        restage = self.layouts.restage
         if not (generator.base or generator.released) and self.finetune.tune != "all":
             raise ValueError(f"finetune.tune: {self.finetune.tune} needs a generator.base to start from")
         for arm in (ARMS[name] for name in self.arms):

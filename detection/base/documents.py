@@ -11,9 +11,11 @@ from ruamel.yaml.error import MarkedYAMLError
 from detection.base.errors import InputError
 
 MAX_JSON_BYTES = 4 * 2**30
-FEW_CONTAINERS, MIN_BYTES_PER_CONTAINER = 2_000_000, 12
+FEW_CONTAINERS = 2_000_000
+MIN_BYTES_PER_CONTAINER = 12
 """An empty JSON object takes 3 bytes in a file and 72 in memory. Real annotations have one to 25 bytes or more."""
-MAX_YAML_BYTES, MAX_YAML_VALUES = 2**20, 200_000
+MAX_YAML_BYTES = 2**20
+MAX_YAML_VALUES = 200_000
 MAX_TEXT_BYTES = 256 * 2**20
 
 

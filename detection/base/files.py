@@ -73,7 +73,8 @@ class Names:
     """File names that are safe on every system and in every format, made from users' names, and never twice."""
 
     def __init__(self) -> None:
-        self._taken, self._numbers = set[str](), dict[str, int]()
+        self._taken = set[str]()
+        self._numbers = dict[str, int]()
 
     def stem(self, written: str) -> str:
         base = re.sub(r"\.(jpe?g|png|bmp|webp|tiff?)$", "", re.split(r"[/\\]", written)[-1], flags=re.IGNORECASE)

@@ -11,7 +11,8 @@ def budget_ids(ids: Sequence[str], percent: int, draw: int, groups: Sequence[str
     members = defaultdict(list)
     for id, group in zip(ids, groups or ids, strict=True):
         members[group or id].append(id)
-    wanted, chosen = -(-len(ids) * percent // 100), list[str]()
+    wanted = -(-len(ids) * percent // 100)
+    chosen = list[str]()
     for group in sorted(members, key=lambda group: seed_for("budget", draw, group)):
         if len(chosen) >= wanted:
             break

@@ -10,7 +10,9 @@ from PIL import Image, TiffImagePlugin
 Range = tuple[float, float]
 TAIL = 0.001
 """This share of an image's pixels is passed over at each end, so that a few dead or hot ones cannot set the range."""
-WIDTH, HEIGHT, BITS_PER_SAMPLE = 256, 257, 258
+WIDTH = 256
+HEIGHT = 257
+BITS_PER_SAMPLE = 258
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,8 @@ def deep_size(data: bytes) -> tuple[int, int] | None:
         return int.from_bytes(data[16:20]), int.from_bytes(data[20:24])
     if data[:4] not in (b"II*\0", b"MM\0*"):
         return None
-    tags, file = TiffImagePlugin.ImageFileDirectory_v2(data[:8]), io.BytesIO(data)
+    tags = TiffImagePlugin.ImageFileDirectory_v2(data[:8])
+    file = io.BytesIO(data)
     file.seek(tags.next or 0)
     tags.load(file)
     return (tags.get(WIDTH, 0), tags.get(HEIGHT, 0)) if max(tags.get(BITS_PER_SAMPLE, (1,))) > 8 else None

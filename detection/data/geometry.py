@@ -98,7 +98,8 @@ class Move:
         height, width = image.shape[:2]
         out = np.empty(image.shape, image.dtype)
         out.reshape(height, -1)[:] = np.tile(image[::8, ::8].reshape(-1, 3).mean(0).astype(np.uint8), width)
-        (to_x, from_x), (to_y, from_y) = _overlap(self.dx, width), _overlap(self.dy, height)
+        (to_x, from_x) = _overlap(self.dx, width)
+        (to_y, from_y) = _overlap(self.dy, height)
         out[to_y, to_x] = source[from_y, from_x]
         return out
 

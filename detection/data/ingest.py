@@ -24,7 +24,8 @@ from detection.data.splits import HeldOut, Splitter
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-SHARD_BYTES, SHARD_ROWS = 64 * 2**20, 4096
+SHARD_BYTES = 64 * 2**20
+SHARD_ROWS = 4096
 MAX_BOXES = 10_000
 """In one image."""
 SKIP = "to go on without them, set data.skip_broken, or --skip-broken for ingest"
@@ -89,7 +90,8 @@ def _each_once(source: Source) -> list[Entry]:
 def _placed(entry: Entry, size: tuple[int, int], source: Source) -> Record:
     """Boxes in pixels and clipped to the image. Repeats, and those with no area left, are dropped."""
     sx, sy = size if entry.relative else (1, 1)
-    distinct, boxes = dict.fromkeys(entry.record.boxes), []
+    distinct = dict.fromkeys(entry.record.boxes)
+    boxes = []
     for box in entry.record.boxes:
         x1, y1, x2, y2 = box.xyxy
         if backwards := x2 < x1 or y2 < y1:
@@ -120,7 +122,9 @@ def _look(entry: Entry) -> Survey | BrokenImage:
 
 def _surveyed(source: Source, data: Data, thumbnails: Thumbnails, progress: Callable[[int], None]) -> list[_Image]:
     """Open every image once."""
-    entries, images, broken = _each_once(source), list[_Image](), list[str]()
+    entries = _each_once(source)
+    images = list[_Image]()
+    broken = list[str]()
     for done, (entry, seen) in enumerate(zip(entries, _in_threads(_look, entries), strict=True), 1):
         if isinstance(seen, BrokenImage):
             broken.append(f"{entry.record.id} ({seen.cause})")
@@ -132,7 +136,8 @@ def _surveyed(source: Source, data: Data, thumbnails: Thumbnails, progress: Call
         raise InputError(f"{len(broken)} of {len(entries)} images cannot be used: {first_few(broken)}; {SKIP}")
     source.dropped["broken images"] += len(broken)
     source.skipped += broken
-    outside, boxes = source.notes.pop(OUTSIDE, 0), sum(len(entry.record.boxes) for entry in entries)
+    outside = source.notes.pop(OUTSIDE, 0)
+    boxes = sum(len(entry.record.boxes) for entry in entries)
     if outside >= max(10, boxes / 4) and data.box_format == "auto":
         raise InputError(
             f"{outside} of the dataset's {boxes} boxes lie mostly outside their images. Were the images resized after "
@@ -170,12 +175,15 @@ def _pixel_range(images: Sequence[_Image], splits: Sequence[str], data: Data, so
 
 
 def _write_split(out: Path, split: str, header: Header, rows: Iterable[tuple[Record, bytes]]) -> None:
-    waiting, size, shards = [], 0, itertools.count()
+    waiting = []
+    size = 0
+    shards = itertools.count()
     for record, data in rows:
         waiting.append((record, data))
         if (size := size + len(data)) >= SHARD_BYTES or len(waiting) == SHARD_ROWS:
             write_shard(shard_path(out, split, next(shards)), header, waiting)
-            waiting, size = [], 0
+            waiting = []
+            size = 0
     if waiting:
         write_shard(shard_path(out, split, next(shards)), header, waiting)
 
@@ -221,16 +229,19 @@ def ingest(
 
     A split that the dataset lacks is recorded in the file `held_out`, and is taken from there the next time.
     """
-    data, header = data or Data(), Header(tuple(source.categories), source.format)
+    data = data or Data()
+    header = Header(tuple(source.categories), source.format)
     _check(source, data.skip_broken)
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=out) as file:
         images = _surveyed(source, data, thumbnails := Thumbnails(file), progress)
-        records, digests = [image.record for image in images], [image.digest for image in images]
+        records = [image.record for image in images]
+        digests = [image.digest for image in images]
         groups = find_groups(records, digests, thumbnails, data.group, header.has_logs)
     splitter = Splitter(records, digests, splits := _own_splits(images, source), groups, data, source.notes)
     recorded = splitter.hold_out(HeldOut.read(held_out) if held_out else HeldOut())
-    records, written = splitter.marked(), dict[str, list[Record]]()
+    records = splitter.marked()
+    written = dict[str, list[Record]]()
     header = replace(header, pixel_range=_pixel_range(images, splits, data, source))
     for split in filter(set(splits).__contains__, SPLITS):
         places = [at for at, each in enumerate(splits) if each == split]

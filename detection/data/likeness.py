@@ -26,7 +26,8 @@ def signature(image: Image.Image) -> np.ndarray:
 
 def nearest(queries: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each of the signatures [n, D], the index of the most alike in `known` [m, D], and how alike, up to 1."""
-    indices, scores = [], []
+    indices = []
+    scores = []
     for start in range(0, len(queries), 256):
         alike = queries[start : start + 256] @ known.T
         indices.append(alike.argmax(1))

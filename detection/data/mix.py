@@ -39,7 +39,8 @@ def without_doubts(record: Record, pixels: np.ndarray, regions: Sequence[Corners
     """Doubted regions are painted out, so that any detector learns them neither as object nor as background."""
     doubted = {tuple(region) for region in regions}
     record = record.with_boxes([box for box in record.boxes if box.xyxy not in doubted])
-    size, doubtful = (pixels.shape[1], pixels.shape[0]), record.with_boxes([Box(0, region) for region in regions])
+    size = (pixels.shape[1], pixels.shape[0])
+    doubtful = record.with_boxes([Box(0, region) for region in regions])
     mask = covered(pixels.shape, resized(doubtful, size).boxes, resized(record, size).boxes)
     return record, np.where(mask[..., None], pixels.mean(axis=(0, 1)).astype(np.uint8), pixels)
 
@@ -84,7 +85,8 @@ class Mix:
         repeat_threshold: float = 0.0,
         doubts: Doubts | None = None,
     ) -> None:
-        blend, extra = blend or Blend(), len(synthetic or ())
+        blend = blend or Blend()
+        extra = len(synthetic or ())
         self._parts = [part for part in (real, synthetic) if part]
         self._streams = [
             Stream(repeat_factors([part.header.only_things(r) for r in part.records], repeat_threshold), seed + at)
@@ -95,8 +97,11 @@ class Mix:
         self.batch = batch if rule == "equal" else round(batch / (1 - self._share))
         self._mixed_steps = steps * (1 - blend.real_finish)
         self._shift = augment.shift if rule == "equal" else (0.0, 0.0)
-        self._flip, self._size, self._seed = augment.flip, size, seed
-        self._jitter, self._doubts = jitter or Jitter(), doubts or {}
+        self._flip = augment.flip
+        self._size = size
+        self._seed = seed
+        self._jitter = jitter or Jitter()
+        self._doubts = doubts or {}
         self._decoded: dict[tuple[int, int], Example] = {}
 
     def _example(self, which: int, row: int) -> Example:
@@ -104,7 +109,8 @@ class Mix:
             return self._decoded[which, row]
         part = self._parts[which]
         record = part.header.only_things(part.records[row])
-        record, pixels = record.with_boxes(record.targets), decode(part.image(row), self._size)
+        record = record.with_boxes(record.targets)
+        pixels = decode(part.image(row), self._size)
         if which and record.id in self._doubts:
             record, pixels = without_doubts(record, pixels, self._doubts[record.id])
         example = Example(resized(record, self._size), pixels)

@@ -41,7 +41,8 @@ def repeat_factors(records: Sequence[Record], threshold: float) -> list[float]:
 @lru_cache(maxsize=4)
 def _repeated_epoch(factors: bytes, seed: int, epoch: int) -> np.ndarray:
     """Every epoch has the same length, and holds each image as often as its factor says, rounded up or down."""
-    ends, rng = np.frombuffer(factors).cumsum(), rng_for("repeats", seed, epoch)
+    ends = np.frombuffer(factors).cumsum()
+    rng = rng_for("repeats", seed, epoch)
     length = round(ends[-1])
     return rng.permutation(np.searchsorted(ends, (np.arange(length) + rng.random()) * ends[-1] / length))
 
@@ -50,7 +51,8 @@ class Stream:
     """Endless epochs over images that are each seen `factors[i]` times as often."""
 
     def __init__(self, factors: Sequence[float], seed: int) -> None:
-        self._seed, self._length = seed, round(float(np.cumsum(factors)[-1]))
+        self._seed = seed
+        self._length = round(float(np.cumsum(factors)[-1]))
         self._factors = np.array(factors, float).tobytes() if max(factors) > 1 else None
 
     def __call__(self, start: int, stop: int) -> list[int]:

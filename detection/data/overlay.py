@@ -19,9 +19,11 @@ def overlay(image: Image.Image, boxes: Iterable[tuple[Box, str]]) -> Image.Image
     """A copy with each box and its caption. A small image is enlarged, so that captions can be read."""
     scale = max(SMALLEST_WIDTH / image.width, 1)
     picture = image.convert("RGB").resize((round(image.width * scale), round(image.height * scale)))
-    draw, line = ImageDraw.Draw(picture), max(picture.width // 600, 1)
+    draw = ImageDraw.Draw(picture)
+    line = max(picture.width // 600, 1)
     for box, caption in boxes:
-        colour, xyxy = class_colour(box.label), [value * scale for value in box.xyxy]
+        colour = class_colour(box.label)
+        xyxy = [value * scale for value in box.xyxy]
         if box.corners_3d:  # A cross marks the front.
             points = [(x * scale, y * scale) for x, y in zip(box.corners_3d[::2], box.corners_3d[1::2], strict=True)]
             for start, stop in [*EDGES_3D, (0, 2), (1, 3)]:

@@ -17,7 +17,9 @@ from detection.data.shards import Shards
 
 class Paster:
     def __init__(self, real: Shards, size: tuple[int, int], settings: Placing, draw: int) -> None:
-        self._real, self._size, self._draw = real, size, draw
+        self._real = real
+        self._size = size
+        self._draw = draw
         self._bank = Bank(real.records, real.header, size, settings)
         self._picture = lru_cache(maxsize=64)(lambda index: Image.fromarray(decode(real.image(index), size)))
 
@@ -25,7 +27,8 @@ class Paster:
         """`count` versions of one real image, each with its own labels and those of what was pasted."""
         source = resized(self._real.records[index], self._size)
         for copy in range(count):
-            image, boxes = self._picture(index).copy(), list(source.boxes)
+            image = self._picture(index).copy()
+            boxes = list(source.boxes)
             for donor, box in self._bank.additions(source.boxes, rng_for("paste", self._draw, source.id, copy)):
                 x1, y1, x2, y2 = map(round, box.xyxy)
                 if x2 > x1 and y2 > y1:

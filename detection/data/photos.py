@@ -106,7 +106,8 @@ def survey(path: Path, stated: tuple[int, int] = (0, 0)) -> Survey:
     """Raises unless the image decodes, and has the size that its labels state, if they state one."""
     with _opening(path):
         image, levels = _opened(data := path.read_bytes(), None)
-        (size, turn), as_is = _labelled_size(image, stated), levels is None and _orientation(image) == 1
+        (size, turn) = _labelled_size(image, stated)
+        as_is = levels is None and _orientation(image) == 1
         if all(stated) and stated != size:
             raise ValueError(f"it is {size[0]}×{size[1]}, but its labels say {stated[0]}×{stated[1]}")
         image.draft("RGB", (THUMBNAIL_SIDE, THUMBNAIL_SIDE * 2 // 3))
@@ -129,6 +130,7 @@ def read_photo(path: Path, stated: tuple[int, int] = (0, 0), pixel_range: Range 
         if not isinstance(image, JpegImagePlugin.JpegImageFile) or image.mode != "RGB":
             return Photo(encode_png(upright), size)
         # With its own tables, a JPEG loses next to nothing by being saved again, and keeps about its size.
-        sampling, file = JpegImagePlugin.get_sampling(image), io.BytesIO()
+        sampling = JpegImagePlugin.get_sampling(image)
+        file = io.BytesIO()
         upright.save(file, "JPEG", qtables=image.quantization, subsampling=sampling)
         return Photo(file.getvalue(), size)

@@ -14,7 +14,8 @@ from detection.data.shards import Header
 
 MAX_OVERLAP = 0.25
 TRIES = 12
-SIZE_JITTER, HEIGHT_JITTER = 0.15, 0.25
+SIZE_JITTER = 0.15
+HEIGHT_JITTER = 0.25
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,8 @@ class Donor:
 
 def overlap(a: Box, b: Box) -> float:
     """The share of the smaller box that lies in the other."""
-    (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = a.xyxy, b.xyxy
+    (ax1, ay1, ax2, ay2) = a.xyxy
+    (bx1, by1, bx2, by2) = b.xyxy
     shared = max(min(ax2, bx2) - max(ax1, bx1), 0) * max(min(ay2, by2) - max(ay1, by1), 0)
     return shared / max(min(a.area, b.area), 1e-9)
 
@@ -41,7 +43,9 @@ class Bank:
     ) -> None:
         if unknown := settings.favour.keys() - set(header.class_names):
             raise InputError(f"favour names {min(unknown)!r}, which is no class of this dataset")
-        self._size, self._added, self._header = size, settings.added, header
+        self._size = size
+        self._added = settings.added
+        self._header = header
         self._donors: dict[int, list[Donor]] = defaultdict(list)
         for image, record in enumerate(records):
             for box in resized(header.only_things(record), size).targets:

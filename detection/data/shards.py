@@ -127,7 +127,8 @@ def _header(path: Path) -> Header:
         raise InputError(f"{path} is not a geodiffusion shard") from None
     if about["format_version"] > FORMAT_VERSION:
         raise InputError(f"{path} has format version {about['format_version']}: upgrade geodiffusion to read it")
-    categories, pixel_range = tuple(Category(**each) for each in about["categories"]), about.get("pixel_range")
+    categories = tuple(Category(**each) for each in about["categories"])
+    pixel_range = about.get("pixel_range")
     return Header(categories, about["source"], pixel_range and tuple(pixel_range))
 
 
@@ -181,8 +182,10 @@ class Shards:
         return cls(folder, split).where(lambda record: record.duplicate_of is None)
 
     def where(self, keep: Callable[[Record], bool]) -> Self:
-        kept, part = [index for index, record in enumerate(self.records) if keep(record)], copy(self)
-        part.records, part._places = [self.records[i] for i in kept], [self._places[i] for i in kept]
+        kept = [index for index, record in enumerate(self.records) if keep(record)]
+        part = copy(self)
+        part.records = [self.records[i] for i in kept]
+        part._places = [self._places[i] for i in kept]
         return part
 
     def __len__(self) -> int:

@@ -56,7 +56,9 @@ class HeldOut(BaseModel):
 
 def choose_groups(groups: Sequence[str], wanted: float, seed: int, split: str = "val") -> set[str]:
     """`groups` has each image's. Choose about `wanted` images, in whole groups: at least one, and never all."""
-    sizes, held, count = Counter(groups), set[str](), 0
+    sizes = Counter(groups)
+    held = set[str]()
+    count = 0
     ranked = sorted(sizes, key=lambda group: seed_for({"val": "validation"}.get(split, split), seed, group))
     for group in ranked[:-1]:
         if abs(count + sizes[group] - wanted) < abs(count - wanted):
@@ -94,10 +96,12 @@ class Splitter:
         owners = {self.groups.together[at]: at for at in reversed(held)}
         for at in self._training():
             if (owner := owners.get(self.groups.together[at])) is not None:
-                self.splits[at], self._late[at] = self.splits[owner], owner
+                self.splits[at] = self.splits[owner]
+                self._late[at] = owner
 
     def _choose(self, split: str, wanted: float) -> list[int]:
-        pool, together = self._training(), self.groups.together
+        pool = self._training()
+        together = self.groups.together
         keys = [self.groups.names[together[at]] or f"image {self.records[together[at]].id}" for at in pool]
         if len(set(keys)) < 2:
             if len(pool) < 2:
@@ -121,7 +125,8 @@ class Splitter:
         if percents["test"] and "test" in self.splits:
             raise InputError(f"{setting('test_percent')} has no effect, as the dataset has a test split of its own")
         lacking = [split for split, percent in percents.items() if percent and split not in self.splits]
-        pool, held = len(self._training()), dict[str, list[int]]()
+        pool = len(self._training())
+        held = dict[str, list[int]]()
         for split in lacking:
             earlier = getattr(recorded, split)
             if earlier and (earlier.seed, earlier.percent) == (self.data.seed, percents[split]):
@@ -156,7 +161,8 @@ class Splitter:
 
     def marked(self) -> list[Record]:
         """The records with their groups, and with what they repeat."""
-        repeats, members = self._repeats(), defaultdict[tuple[str, int], list[int]](list)
+        repeats = self._repeats()
+        members = defaultdict[tuple[str, int], list[int]](list)
         fate = "scored all the same" if self.data.score_duplicates else "not scored"
         self.notes.update(
             f"{LEAKS[self.splits[other]]}, {fate}" for at, other in repeats.items() if at not in self._late

@@ -17,7 +17,8 @@ from detection.base.errors import InputError
 from detection.base.hub import model_file
 from detection.detectors.kind import Backbone
 
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+MEAN = (0.485, 0.456, 0.406)
+STD = (0.229, 0.224, 0.225)
 STAGE = re.compile(r"layer(\d|s\.\d)\.")
 
 
@@ -33,7 +34,8 @@ class _ResNet(nn.Sequential):
         self.channels = [resnet.fc.in_features // 8 * 2**i for i in range(stages)]
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        maps, images = [], images.contiguous(memory_format=torch.channels_last)
+        maps = []
+        images = images.contiguous(memory_format=torch.channels_last)
         for name, layer in self.named_children():
             images = layer(images)
             if name.startswith("layer"):
@@ -47,11 +49,13 @@ class _Swin(nn.Module):
 
         super().__init__()
         swin: Any = timm.create_model(f"{name}_patch4_window7_224", strict_img_size=False)
-        self.patch_embed, self.layers = swin.patch_embed, swin.layers[:stages]
+        self.patch_embed = swin.patch_embed
+        self.layers = swin.layers[:stages]
         self.channels = [swin.embed_dim * 2**i for i in range(stages)]
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        maps, tokens = [], self.patch_embed(images)
+        maps = []
+        tokens = self.patch_embed(images)
         for layer in self.layers:
             tokens = layer(tokens)  # [B, h, w, C]
             maps.append(nn.functional.layer_norm(tokens, tokens.shape[-1:]).permute(0, 3, 1, 2))

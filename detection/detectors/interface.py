@@ -57,7 +57,8 @@ class Detector(nn.Module, ABC):
 
     def __init__(self, settings: DetectorSettings, class_names: Sequence[str]) -> None:
         super().__init__()
-        self.size, self.class_names = settings.size, list(class_names)
+        self.size = settings.size
+        self.class_names = list(class_names)
         self.class_ids: Sequence[str | None] | None = None
         """The source dataset's, which `geodiffusion detect` writes again."""
         self.pixel_range: tuple[float, float] | None = None

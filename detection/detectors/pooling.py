@@ -13,7 +13,9 @@ from torch.nn.functional import embedding_bag
 
 def _taps(low: Tensor, high: Tensor, side: Tensor, cells: int, samples: int) -> tuple[Tensor, Tensor]:
     """Along one axis, for R boxes in feature units: the indices and weights [R, cells, 2·samples] to blend."""
-    low, high, side = low[:, None], high[:, None], side[:, None]
+    low = low[:, None]
+    high = high[:, None]
+    side = side[:, None]
     at = low - 0.5 + (high - low) * (torch.arange(cells * samples, device=low.device) + 0.5) / (cells * samples)
     inside = (at >= -1) & (at <= side)
     at = at.nan_to_num().clamp(min=0).minimum(side - 1)
@@ -29,14 +31,18 @@ class Pooler:
     def __init__(
         self, maps: Sequence[Tensor], cells: int, samples: int, level_size: float, aligned: bool = True
     ) -> None:
-        self._cells, self._samples, self._level_size, self._aligned = cells, samples, level_size, aligned
+        self._cells = cells
+        self._samples = samples
+        self._level_size = level_size
+        self._aligned = aligned
         self._table = torch.cat([level.float().flatten(2).transpose(1, 2) for level in maps], 1)  # [B, places, C]
         self._shapes = torch.tensor([level.shape[2:] for level in maps], device=self._table.device)
         self._starts = self._shapes.prod(1).cumsum(0) - self._shapes.prod(1)
 
     def __call__(self, xyxy: Tensor, images: Tensor) -> Tensor:
         """Boxes [R, 4], and the image [R] that each is in."""
-        cells, samples = self._cells, self._samples
+        cells = self._cells
+        samples = self._samples
         side = (xyxy[:, 2:] - xyxy[:, :2]).prod(1).sqrt().nan_to_num()
         level = (2 + torch.log2(side / self._level_size + 1e-8)).floor().clamp(0, len(self._shapes) - 1).long()
         x1, y1, x2, y2 = (xyxy / 2 ** (level[:, None] + 2)).unbind(1)

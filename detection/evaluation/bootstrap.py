@@ -19,12 +19,15 @@ class _Ranking:
 
     def __init__(self, rows: Sequence[tuple[Any, ...]]) -> None:
         images, truths, scores, matched, ignored = zip(*rows, strict=True)
-        self._truth_images, self._truths = np.array(images), np.array(truths)
+        self._truth_images = np.array(images)
+        self._truths = np.array(truths)
         order = np.argsort(-np.concatenate(scores), kind="stable")
         self._images = np.repeat(images, [len(part) for part in scores])[order]
-        hit, skip = np.hstack(matched)[:, order], np.hstack(ignored)[:, order]  # [IoU, detections]
+        hit = np.hstack(matched)[:, order]
+        skip = np.hstack(ignored)[:, order]  # [IoU, detections]
         self._marked = np.flatnonzero((hit | skip).any(0))  # All others are false alarms at every IoU.
-        self._hit, self._skip = (hit & ~skip)[:, self._marked], skip[:, self._marked]
+        self._hit = (hit & ~skip)[:, self._marked]
+        self._skip = skip[:, self._marked]
 
     def average_precision(self, weights: np.ndarray) -> float | None:
         if not (truths := weights[self._truth_images] @ self._truths):

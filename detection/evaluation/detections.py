@@ -48,7 +48,9 @@ def read_detections(path: Path) -> list[Detections]:
     except pa.ArrowInvalid:
         raise InputError(f"{path} is not a file of detections") from None
     xyxy = table["xyxy"].combine_chunks().flatten().to_numpy().reshape(-1, 4)
-    scores, labels, rows = table["score"].to_numpy(), table["label"].to_numpy(), defaultdict(list)
+    scores = table["score"].to_numpy()
+    labels = table["label"].to_numpy()
+    rows = defaultdict(list)
     for row, id in enumerate(table["image_id"].to_pylist()):
         rows[id].append(row)
     return [Detections(id, xyxy[at], scores[at], labels[at]) for id, at in rows.items()]

@@ -41,7 +41,9 @@ class Scorer:
         categories: Sequence[Category],
         lvis: bool = False,
     ) -> None:
-        self.records, self.categories, self._lvis = records, categories, lvis
+        self.records = records
+        self.categories = categories
+        self._lvis = lvis
         number = {record.id: index + 1 for index, record in enumerate(records)}
         boxes = [(number[record.id], box) for record in records for box in record.boxes if box.label < len(categories)]
         images = [
@@ -119,7 +121,8 @@ class Scorer:
             evaluation = self._evaluation()
             params = evaluation.params
             params.img_ids = list(range(start + 1, min(start + 500, len(self.records)) + 1))
-            params.area_rng, params.area_rng_lbl = params.area_rng[:1], params.area_rng_lbl[:1]
+            params.area_rng = params.area_rng[:1]
+            params.area_rng_lbl = params.area_rng_lbl[:1]
             evaluation.params = params
             with contextlib.redirect_stdout(io.StringIO()):
                 evaluation.evaluate()

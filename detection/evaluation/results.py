@@ -101,7 +101,8 @@ class _Agreement:
     """How well the most confident detections of some images lie on those images' boxes."""
 
     def __init__(self, table: _Table, records: Sequence[Record]) -> None:
-        self._table, self._parts = table, []
+        self._table = table
+        self._parts = []
         groups = [rows for rows in table.by_image() if table.images[rows[0]] < len(records)]
         for rows in groups[:: len(groups) // MAX_IMAGES_EXAMINED + 1]:
             if targets := (record := records[table.images[rows[0]]]).targets:
@@ -172,7 +173,8 @@ def _convention(table: _Table, agreement: _Agreement, options: Options) -> Conve
     readings = [
         Convention(layout, units) for layout in layouts for units in [usual.units, *["percent"] * bool(percent)]
     ]
-    best, as_usual = max(readings, key=agreement.mean_iou), agreement.mean_iou(usual)
+    best = max(readings, key=agreement.mean_iou)
+    as_usual = agreement.mean_iou(usual)
     margin = 0.1 if agreement.count >= 20 else 0.25
     if agreement.count >= 2 and agreement.mean_iou(best) > max(as_usual + margin, 1.25 * as_usual):
         raise ValueError(
@@ -243,13 +245,15 @@ def _read(rows: Any, truth: Truth, options: Options, known: dict[str, int]) -> t
     whole = np.column_stack([table.images, table.classes, table.scores, table.numbers])
     first = np.zeros(len(rows), bool)
     first[np.unique(whole.view(f"V{whole.itemsize * 7}"), return_index=True)[1]] = True
-    scored, listed = table.images < len(truth.records), table.classes >= 0
+    scored = table.images < len(truth.records)
+    listed = table.classes >= 0
     dropped = {
         "detections in images that are not scored": int((~scored).sum()),
         "detections of classes that the ground truth does not list": int((scored & ~listed).sum()),
         "detections that repeat another exactly": int((scored & listed & ~first).sum()),
     }
-    table, found = table.where(scored & listed & first), []
+    table = table.where(scored & listed & first)
+    found = []
     for some in table.by_image():
         record = truth.records[table.images[some[0]]]
         if convention.relative and not (record.width and record.height):
@@ -277,7 +281,8 @@ def score_files(
     truth_path: Path, results_path: Path, options: Options | None = None, data: Data | None = None
 ) -> dict[str, Any]:
     """As pycocotools or LVIS's own tool would score them. `data` says how to read the ground truth."""
-    categories, data = list[Category](), data or Data()
+    categories = list[Category]()
+    data = data or Data()
     try:
         file = read_file(truth_path, categories, data, by_id=True)
         if data.crowds == "auto":

@@ -18,7 +18,8 @@ from tasks.params import Params, load_params
 
 def check_splits(params: Params) -> None:
     """Straight after ingest, and not after the training that a split would score."""
-    summary, split = read_json(Job("ingest").output / "summary.json"), params.evaluate.split
+    summary = read_json(Job("ingest").output / "summary.json")
+    split = params.evaluate.split
     if not summary["splits"].get("train", {}).get("targets"):
         raise InputError("the train split has no boxes")
     if summary["splits"].get(split, {}).get("targets"):

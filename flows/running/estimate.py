@@ -16,16 +16,20 @@ from tasks.engine.progress import duration
 from tasks.graph import Job
 from tasks.params import load_params
 
-START_SECONDS, SECONDS_PER_PLANNED_STAGE = 1.0, 0.035
+START_SECONDS = 1.0
+SECONDS_PER_PLANNED_STAGE = 0.035
 """What DVC adds to each stage. It reads and writes the whole graph, so that grows with the experiment."""
 
 
 def estimate(workspace: Path, stale: Sequence[Planned], planned: int) -> dict[str, Any]:
     """Each stage is put on the first lane that is free once those before it are done."""
     params = load_params(workspace)
-    gpus, runtime = usable_gpus(params.runtime), params.runtime
+    gpus = usable_gpus(params.runtime)
+    runtime = params.runtime
     lanes = [0.0] * (min(runtime.jobs, len(gpus) // runtime.processes) if gpus else runtime.jobs)
-    ends, kinds, disk = dict[str, float](), defaultdict[str, float](float), 0.0
+    ends = dict[str, float]()
+    kinds = defaultdict[str, float](float)
+    disk = 0.0
     if stale:
         os.environ.update(runtime.thread_environment, **({"CUDA_VISIBLE_DEVICES": gpus[0]} if gpus else {}))
         from tasks.planning.estimate import Cost, Estimator

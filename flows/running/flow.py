@@ -45,7 +45,9 @@ def _may_pass(_task: Any, _run: Any, state: Any) -> bool:
 
 def run_stage(stage: Planned, run: Run, gpus: list[str]) -> str:
     """Returns what became of the stage, in words that follow its name."""
-    logger, began, job = get_run_logger(), time.monotonic(), stage.job
+    logger = get_run_logger()
+    began = time.monotonic()
+    job = stage.job
 
     def heard(line: str) -> None:
         logger.info("%s", line)
@@ -107,7 +109,8 @@ def _schedule(stages: Sequence[Planned], run: Run, params: Params, pool: Pool) -
         retry_delay_seconds=delays or None,
         retry_condition_fn=_may_pass,
     )
-    waits, todo = _waits(stages), sorted(stages, key=_urgency)
+    waits = _waits(stages)
+    todo = sorted(stages, key=_urgency)
     running: dict[str, tuple[Any, list[str]]] = {}
     done: dict[str, Any] = {}
     failures: list[str] = []

@@ -40,13 +40,16 @@ class Pool:
     """Lends each stage GPUs that no other stage has. With none to lend, every stage gets an empty list at once."""
 
     def __init__(self, gpus: list[str], processes: int) -> None:
-        self._free, self._any, self._processes = list(gpus), bool(gpus), processes
+        self._free = list(gpus)
+        self._any = bool(gpus)
+        self._processes = processes
 
     def take(self, job: Job | None) -> list[str] | None:
         wanted = {"none": 0, "one": 1, "processes": self._processes}[job.stage.gpus] if job and self._any else 0
         if wanted > len(self._free):
             return None
-        taken, self._free = self._free[:wanted], self._free[wanted:]
+        taken = self._free[:wanted]
+        self._free = self._free[wanted:]
         return taken
 
     def give_back(self, gpus: list[str]) -> None:

@@ -79,7 +79,8 @@ def prefect_server(workspace: Path, ui_port: int | None = None) -> Iterator[None
     except OSError as error:
         raise InputError(f"cannot listen on port {ui_port} ({error.strerror}): choose another with --port") from None
     with listener:
-        password, lasting = _password(workspace), ui_port is not None
+        password = _password(workspace)
+        lasting = ui_port is not None
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         os.environ.update(
             PREFECT_HOME=str(workspace / STATE / "prefect"),

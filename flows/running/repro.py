@@ -43,7 +43,8 @@ class Run:
 @contextmanager
 def _lifeline(run: Run) -> Iterator[int]:
     """A pipe that closes when the run is over, or when this process dies."""
-    (read_end, write_end), done = os.pipe(), threading.Event()
+    (read_end, write_end) = os.pipe()
+    done = threading.Event()
 
     def watch() -> None:
         while not done.wait(0.25) and not run.is_over():
@@ -81,10 +82,8 @@ def repro(name: str, run: Run, gpus: Sequence[str], heard: Callable[[str], None]
     if gpus:
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
     if run.fork_address:
-        command, environment[fork_server.ADDRESS] = (
-            [sys.executable, "-P", "-m", fork_server.__name__, *command],
-            run.fork_address,
-        )
+        command = [sys.executable, "-P", "-m", fork_server.__name__, *command]
+        environment[fork_server.ADDRESS] = run.fork_address
     with (
         log.open("a", encoding="utf-8", buffering=1) as file,
         _lifeline(run) as pipe,

@@ -61,7 +61,8 @@ def _plan(workspace: Path, target: str) -> list[Planned]:
 
 def _run_stale(workspace: Path, params: Params, stale: Sequence[Planned]) -> list[str]:
     """Returns a line for each failure."""
-    runtime, gpus = params.runtime, usable_gpus(params.runtime)
+    runtime = params.runtime
+    gpus = usable_gpus(params.runtime)
     alive = FileLock(workspace / STATE / "alive" / secrets.token_hex(8), thread_local=False)
     forks = runtime.fork and sys.platform == "linux" and not gpus and not runtime.dask
     with (
@@ -71,7 +72,8 @@ def _run_stale(workspace: Path, params: Params, stale: Sequence[Planned]) -> lis
     ):
         from flows.running.flow import RunFailed, run_flow  # Importing Prefect takes seconds.
 
-        about, pool = Run(workspace, Path(alive.lock_file), address), Pool(gpus, runtime.processes)
+        about = Run(workspace, Path(alive.lock_file), address)
+        pool = Pool(gpus, runtime.processes)
         try:
             run_flow(stale, about, params, pool, alive.release)
         except RunFailed as failed:

@@ -82,7 +82,8 @@ def own_changes(
     stage = pipeline.stages[name]
     if stage.outputs and not stage.has_run:
         return ["it has not run"]
-    changes, said = pipeline.changes(name), list[str]()
+    changes = pipeline.changes(name)
+    said = list[str]()
     whole = bool(job and is_whole(job, workspace, workspace))
     record = read_json(workspace / job.record) if job and whole else {}
     if job and record and not stage.frozen:
@@ -149,7 +150,8 @@ def make_plan(workspace: Path, target: str) -> list[Planned]:
     plan: dict[str, Planned] = {}
     with open_pipeline(workspace) as pipeline:
         for name, ancestors in _needed(pipeline.stages, target).items():
-            stage, job = pipeline.stages[name], _job(pipeline.stages[name])
+            stage = pipeline.stages[name]
+            job = _job(pipeline.stages[name])
             if name == "stamp":  # DVC always runs it; we can tell whether that would change anything.
                 changes = pipeline.changes(name)
                 moved = outdated(stamps, workspace) or changes.outputs or changes.command

@@ -88,8 +88,11 @@ def _definitions(shape: Shape) -> dict[str, dict[str, Any]]:
 
 
 def _dumped(value: Any) -> str:
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
-    yaml.width, yaml.default_flow_style, yaml.sort_base_mapping_type_on_output = 4096, False, False  # type: ignore[assignment]
+    yaml = YAML(typ="safe", pure=True)
+    text = io.StringIO()
+    yaml.width = 4096
+    yaml.default_flow_style = False
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     yaml.representer.ignore_aliases = lambda _: True
     yaml.indent(sequence=4, offset=2)
     yaml.dump(value, text)
@@ -121,7 +124,8 @@ class DvcFile:
         """Those that it was written for. Before files said so, every version was 1."""
         with suppress(KeyError, TypeError):
             meta = self._stages["stamp"]["meta"]
-            self.shape, self.versions = Shape(list(meta["arms"]), bool(meta["audit"])), dict(meta["versions"])
+            self.shape = Shape(list(meta["arms"]), bool(meta["audit"]))
+            self.versions = dict(meta["versions"])
 
     @classmethod
     def read(cls, folder: Path) -> "DvcFile":
@@ -165,7 +169,8 @@ class DvcFile:
         for key, node in stages.value:
             if key.value in OUR_NAMES:
                 continue
-            own, first = {key.value: self._stages.get(key.value)}, key.start_mark.line
+            own = {key.value: self._stages.get(key.value)}
+            first = key.start_mark.line
             while first and lines[first - 1].lstrip().startswith("#"):
                 first -= 1
             text = textwrap.dedent("".join(lines[first : self._text.count("\n", 0, end_of(node) - 1) + 1]))

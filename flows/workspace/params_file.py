@@ -28,13 +28,15 @@ def parse_setting(text: str) -> tuple[str, Any]:
 
 def _yaml(kind: str) -> YAML:
     yaml = YAML(typ=kind, pure=True)
-    yaml.width, yaml.sort_base_mapping_type_on_output = 4096, False  # type: ignore[assignment]
+    yaml.width = 4096
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
     return yaml
 
 
 def inline(value: Any) -> str:
     """A value as YAML on one line, which is valid wherever a value can stand."""
-    yaml, text = _yaml("safe"), io.StringIO()
+    yaml = _yaml("safe")
+    text = io.StringIO()
     yaml.default_flow_style = True
     yaml.dump([value], text)
     written = text.getvalue().strip()[1:-1]

@@ -116,7 +116,8 @@ def _rows(section: Any, prefix: str, path: str, described: dict[tuple[str, str],
     """A key that an earlier section has too is not described again."""
     repeated = []
     for key in keys_of(section):
-        name, home = f"{prefix}{key.name}", described.setdefault((key.name, key.meaning), f"{path}{key.name}")
+        name = f"{prefix}{key.name}"
+        home = described.setdefault((key.name, key.meaning), f"{path}{key.name}")
         if home != f"{path}{key.name}":
             repeated.append((name, home))
             continue
@@ -129,7 +130,8 @@ def _rows(section: Any, prefix: str, path: str, described: dict[tuple[str, str],
 
 
 def settings_page() -> str:
-    head, described = "| Key | Default | Meaning |\n|---|---|---|", dict[tuple[str, str], str]()
+    head = "| Key | Default | Meaning |\n|---|---|---|"
+    described = dict[tuple[str, str], str]()
     keys = keys_of(Params)
     parts = [OPENING, "## The experiment\n", head]
     parts += [_row(key.name, key) for key in keys if not key.section]

@@ -134,9 +134,11 @@ def _held_out(workspace: Path, survey: Survey) -> str:
     """Earlier releases did not record a split that they made. Their shards show it."""
     if (workspace / HELD_OUT).exists():
         return (workspace / HELD_OUT).read_text("utf-8")
-    recorded, summary = HeldOut(), workspace / INGEST.output / "summary.json"
+    recorded = HeldOut()
+    summary = workspace / INGEST.output / "summary.json"
     if summary.exists() and "images held out as a seeded validation split" in read_json(summary)["notes"]:
-        data, val = read_json(workspace / INGEST.record)["settings"]["data"], Shards(summary.parent, "val")
+        data = read_json(workspace / INGEST.record)["settings"]["data"]
+        val = Shards(summary.parent, "val")
         images = {record.id: bytes_digest(image) for record, image in zip(val.records, val.images(), strict=True)}
         recorded = HeldOut(val=RecordedSplit(seed=data["seed"], percent=data["val_percent"], images=images))
     return recorded.text
@@ -144,7 +146,8 @@ def _held_out(workspace: Path, survey: Survey) -> str:
 
 def _decide(workspace: Path, survey: Survey, keep: Sequence[str], stored: Path) -> _Outcome:
     """A stage that is kept must go on fitting its inputs, so whatever would change those is kept too."""
-    outdated, splits = _outdated(survey), [job for job in survey.jobs.values() if job.kind == "split"]
+    outdated = _outdated(survey)
+    splits = [job for job in survey.jobs.values() if job.kind == "split"]
     chosen = _chosen(survey, keep) | ({"ingest"} if survey.data_is_absent else set())
     has_work = any(name not in survey.unfinished for name, job in survey.jobs.items() if job.stage.gpus != "none")
     forecasts = dict[bool, Forecast]()
@@ -153,7 +156,8 @@ def _decide(workspace: Path, survey: Survey, keep: Sequence[str], stored: Path) 
         changing = {name: why for name, why in outdated.items() if name not in kept}
         as_stored = "ingest" not in changing and "ingest" not in survey.unfinished
         if has_work and as_stored not in forecasts and any(survey.jobs[name].contents for name in changing):
-            copy, held_out = stored.with_name(f"trial-{as_stored}"), _held_out(workspace, survey)
+            copy = stored.with_name(f"trial-{as_stored}")
+            held_out = _held_out(workspace, survey)
             try:
                 forecasts[as_stored] = forecast.try_out(
                     workspace, survey.params, survey.text, held_out, splits, copy, stored if as_stored else None
@@ -224,7 +228,9 @@ def _finish_or_undo(workspace: Path) -> None:
 
 def _apply(workspace: Path, survey: Survey, outcome: _Outcome, stored: Path) -> Path:
     """Returns the folder that has the files as they were."""
-    now, params, held_out = datetime.now(UTC), survey.params, _held_out(workspace, survey)
+    now = datetime.now(UTC)
+    params = survey.params
+    held_out = _held_out(workspace, survey)
     (workspace / (backup := STATE / "upgrades" / now.strftime("%Y-%m-%d-%H%M%S"))).mkdir(parents=True, exist_ok=True)
     for name in (name for name in BACKED_UP if (workspace / name).exists()):
         shutil.copyfile(workspace / name, workspace / backup / name)

@@ -27,7 +27,8 @@ class Generated(Arm):
     def additions(self, context: StageContext) -> Additions:
         from detection.data.shards import Shards
 
-        images, action = Shards(context.input("samples"), "train"), context.params.audit.applied
+        images = Shards(context.input("samples"), "train")
+        action = context.params.audit.applied
         doubts = read_json(context.job.audit / "doubts.json") if action else {}
         if action == "drop":
             images = images.where(lambda record: record.id not in doubts)

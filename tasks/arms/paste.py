@@ -37,7 +37,8 @@ class Paste(Arm):
         from detection.data.paste import Paster
         from detection.data.shards import Header, shard_path, write_shard
 
-        real, settings = context.real(), context.params.paste
+        real = context.real()
+        settings = context.params.paste
         paster = Paster(real, settings.size, settings.placing, context.job.draw or 0)
         copies = settings.copies(len(real))
         sources = max(PER_SHARD // copies, 1)

@@ -31,7 +31,8 @@ class Repeat(Arm):
     def make(self, context: StageContext) -> Summary:
         from detection.data.order import repeat_factors
 
-        real, threshold = context.real(), context.params.repeat.threshold
+        real = context.real()
+        threshold = context.params.repeat.threshold
         factors = repeat_factors([real.header.only_things(record) for record in real.records], threshold)
         notes = {"images that are repeated": sum(factor > 1 for factor in factors)}
         return {"images": len(real), "threshold": threshold, "largest_factor": max(factors), "notes": notes}

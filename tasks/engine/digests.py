@@ -63,12 +63,16 @@ def _remembered(root: Path, files: Iterable[Path], memory: Path) -> dict[str, st
     """
     memory.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(memory.with_suffix(".lock")):
-        before, now, digests = dict[str, Any](), dict[str, Any](), dict[str, str]()
+        before = dict[str, Any]()
+        now = dict[str, Any]()
+        digests = dict[str, str]()
         with suppress(OSError, ValueError):
             before = read_json(memory)
         for file in files:
-            stat, name = file.stat(), os.path.relpath(file, root)
-            signs, known = [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino], before.get(ascii(name))
+            stat = file.stat()
+            name = os.path.relpath(file, root)
+            signs = [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino]
+            known = before.get(ascii(name))
             now[ascii(name)] = known if known and known[1:] == signs else [file_digest(file), *signs]
             digests[name] = now[ascii(name)][0]
         if now != before:
@@ -92,7 +96,8 @@ def remembered_digest(root: Path, files: Iterable[Path], memory: Path) -> str:
 def matches_record(output: Path, record: Path, memory: Path | None = None) -> bool:
     """Whether an output is still what its stage made."""
     try:
-        summary, made = read_json(output / "summary.json"), read_json(record)
+        summary = read_json(output / "summary.json")
+        made = read_json(record)
         return bool(
             summary["digest"] == made["digest"] == folder_digest(output, memory)
             and made.get("summary_digest") in (None, file_digest(output / "summary.json"))

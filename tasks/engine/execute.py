@@ -135,7 +135,8 @@ def execute(job: Job, workspace: Path) -> None:
     _check_inputs(job, workspace)
     key = key_of(job, params)
     with scratch_folder(workspace, job, key) as scratch:
-        out, record = scratch / "out", scratch / "record.json"
+        out = scratch / "out"
+        record = scratch / "record.json"
         # `ingest` also reads the recorded split, which is no part of its key.
         reusable = job.kind not in (*GATHERS, "ingest")
         if job.twin and _is_result(job.twin.output, job.twin.record, key):

@@ -25,7 +25,9 @@ class Progress:
     """Call it with the count done so far. `start` is what an earlier, interrupted run did."""
 
     def __init__(self, unit: str, total: int, start: int = 0) -> None:
-        self._unit, self._total, self._start = unit, total, start
+        self._unit = unit
+        self._total = total
+        self._start = start
         self._began = self._shown = time.monotonic()
         self._silent = os.environ.get("LOCAL_RANK", "0") != "0"
         if start and not self._silent:

@@ -27,7 +27,8 @@ def _without_paths(value: Any) -> Any:
 
 
 def _origin(artifact: Artifact) -> dict[str, Any]:
-    summary, source = artifact.summary, next(iter(artifact.images.values())).header.source
+    summary = artifact.summary
+    source = next(iter(artifact.images.values())).header.source
     about: dict[str, Any] = {
         "source": source,
         **{key: summary[key] for key in ("generator", "sampler", "dropped") if key in summary},
@@ -46,7 +47,8 @@ def _card(
 ) -> str:
     rows = []
     for split, records in written.items():
-        synthetic, boxes = sum(r.is_synthetic for r in records), sum(len(r.boxes) for r in records)
+        synthetic = sum(r.is_synthetic for r in records)
+        boxes = sum(len(r.boxes) for r in records)
         rows.append(f"| {split} | {len(records)} | {synthetic} | {boxes} |")
     leaks = sum(record.duplicate_of is not None for records in written.values() for record in records)
     lines = [
@@ -85,7 +87,8 @@ def _measured(artifact: Artifact) -> tuple[dict[str, Any], str | None]:
 
 def _parts(artifacts: Sequence[Artifact], format: str, dropped: Counter[str]) -> list[Part]:
     """One dataset as it is. A budget or a mix has the held-out images that were scored, and no others."""
-    parts, as_it_is = [], len(artifacts) == 1 and artifacts[0].kind == "shards"
+    parts = []
+    as_it_is = len(artifacts) == 1 and artifacts[0].kind == "shards"
     for artifact in artifacts:
         if not artifact.images:
             raise InputError(f"{artifact.path} holds no images: it is a {artifact.kind}")

@@ -12,7 +12,8 @@ MAX_ROWS = 40
 
 
 def _counted(splits: dict[str, Shards]) -> dict[str, Any]:
-    records, header = [r for shards in splits.values() for r in shards.records], next(iter(splits.values())).header
+    records = [r for shards in splits.values() for r in shards.records]
+    header = next(iter(splits.values())).header
     classes = Counter(box.label for record in records for box in record.boxes if not box.is_region)
     conditions = {key: Counter(filter(None, (getattr(r, key) for r in records))) for key in ("view", "time", "weather")}
     return {
@@ -55,11 +56,13 @@ def _plain(value: Any) -> str:
 
 
 def as_text(about: dict[str, Any], depth: int = 0) -> str:
-    lines, indent = [], "  " * depth
+    lines = []
+    indent = "  " * depth
     rows = [(key, value) for key, value in about.items() if value not in ({}, [])]
     for key, value in rows[: MAX_ROWS if depth else None]:
         if key == "classes" and all(isinstance(count, int) for count in value.values()):
-            total, ranked = max(sum(value.values()), 1), sorted(value.items(), key=lambda pair: -pair[1])
+            total = max(sum(value.values()), 1)
+            ranked = sorted(value.items(), key=lambda pair: -pair[1])
             value = {name: f"{count} ({count / total:.1%})" for name, count in ranked}
         if isinstance(value, dict) and (not depth or any(isinstance(inner, dict) for inner in value.values())):
             lines += [f"{indent}{_plain(key)}:", as_text(value, depth + 1)]

@@ -38,7 +38,9 @@ def _sample(splits: dict[str, Shards]) -> list[Place]:
     """First a few images of each class, split and condition, so that every filter shows something; then any."""
     places = [(split, shards, index) for split, shards in splits.items() for index in range(len(shards))]
     places.sort(key=lambda place: seed_for("gallery", place[1].records[place[2]].id))
-    first, rest, shown = [], [], Counter[tuple[str, str]]()
+    first = []
+    rest = []
+    shown = Counter[tuple[str, str]]()
     names = next(iter(splits.values())).header.class_names
     for split, shards, index in places:
         tags = [(by, tag) for by, some in _tags(split, shards.records[index], names).items() for tag in some]
@@ -59,7 +61,9 @@ def _scores_of(artifact: Artifact) -> Artifact | None:
 
 class _Cards:
     def __init__(self, artifact: Artifact) -> None:
-        self.splits, self._found, self._doubts = artifact.images, None, {}
+        self.splits = artifact.images
+        self._found = None
+        self._doubts = {}
         if scores := _scores_of(artifact):
             if (split := scores.summary.get("split")) not in scores.real:
                 raise InputError(f"{scores.path} is outside its workspace, which has the images")
@@ -80,7 +84,8 @@ class _Cards:
 
     def card(self, split: str, shards: Shards, index: int) -> dict[str, Any]:
         record = shards.records[index]
-        size, marks = shown_size(record, WIDEST), self._marks(shards.header.only_things(record))
+        size = shown_size(record, WIDEST)
+        marks = self._marks(shards.header.only_things(record))
         source = self._sources.get(str(record.source_layout))
         tags = _tags(split, record, shards.header.class_names) | {"Mistake": {name for name in marks if marks[name]}}
         return {
@@ -92,7 +97,8 @@ class _Cards:
 
 
 def gallery(artifact: Artifact) -> str:
-    maker, preview = _Cards(artifact), artifact.path / "preview.png"
+    maker = _Cards(artifact)
+    preview = artifact.path / "preview.png"
     if not maker.splits and not preview.is_file():
         raise InputError(f"{artifact.path} has no images to show")
     cards = [maker.card(*place) for place in _sample(maker.splits)] if maker.splits else []

@@ -24,7 +24,8 @@ def picture(
     shards: Shards, index: int, size: tuple[int, int], marks: Mapping[str, Sequence[Box]] | None = None
 ) -> dict[str, Any]:
     """`marks` are more boxes, by what is wrong with them."""
-    record, buffer = shards.records[index], io.BytesIO()
+    record = shards.records[index]
+    buffer = io.BytesIO()
     Image.fromarray(decode(shards.image(index), size)).save(buffer, "JPEG", quality=88)
     scale = [100 / record.width, 100 / record.height] * 2
     drawn = [("" if box.is_target else "ignored", box) for box in record.boxes]

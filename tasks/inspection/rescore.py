@@ -32,7 +32,8 @@ def _seen_by_detect(results: Path) -> dict[str, str]:
 def _places(held_out: Shards, files: dict[str, str], results: Path) -> dict[str, int]:
     """Images are known by content, so their names and folders do not matter. Others get the first place past the
     scored ones."""
-    names, places = defaultdict[str, list[str]](list), {}
+    names = defaultdict[str, list[str]](list)
+    places = {}
     for name, digest in files.items():
         names[digest].append(name)
     for at in range(len(held_out)):
@@ -59,8 +60,10 @@ def score_on_shards(shards: Artifact, found: Path, split: str | None, options: O
     if not results.is_file():
         raise InputError(f"{found} holds no detections: name the output of detect or of an evaluate stage")
     split = split or (shards.params.evaluate.split if shards.params else "val")
-    held_out, files = Shards.scored(shards.path, split), _seen_by_detect(results)
-    header, scored = held_out.header, {record.id for record in held_out.records}
+    held_out = Shards.scored(shards.path, split)
+    files = _seen_by_detect(results)
+    header = held_out.header
+    scored = {record.id for record in held_out.records}
     others = [record for part in shards.images.values() for record in part.records if record.id not in scored]
     ids = category_ids([thing.source_id for thing in header.things])
     labels = {str(id): label for label, id in enumerate(ids)}

@@ -38,7 +38,8 @@ from tasks.training.devices import compiles, device_for
 from tasks.training.loop import Batches, train
 from tasks.training.sampling import Sampling
 
-TRIAL_IMAGES, TRIAL_STEPS = 24, 8
+TRIAL_IMAGES = 24
+TRIAL_STEPS = 8
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,8 @@ def _bytes(model: torch.nn.Module) -> int:
 class Estimator:
     def __init__(self, params: Params, workspace: Path, scratch: Path, ingested: bool = False) -> None:
         """If the workspace's shards are `ingested` and up to date, the raw dataset is not read."""
-        self._params, self._scratch = params, scratch
+        self._params = params
+        self._scratch = scratch
         self._runtime = params.runtime.model_copy(update={"checkpoint_seconds": math.inf, "workers": 0})
         self._located: Callable[[str], str] = lambda name: located(name, workspace)
         self._on_gpu = device_for(params.runtime).type == "cuda"
@@ -76,12 +78,15 @@ class Estimator:
 
     def _take_shards(self, folder: Path) -> None:
         train = Shards(folder, "train")
-        self._train, self._held_out = len(train), len(Shards.scored(folder, self._params.evaluate.split))
+        self._train = len(train)
+        self._held_out = len(Shards.scored(folder, self._params.evaluate.split))
         some = set(sorted((record.id for record in train.records if record.targets), key=seed_for)[:TRIAL_IMAGES])
-        self._real, self._ingest = train.where(lambda record: record.id in some), Cost()
+        self._real = train.where(lambda record: record.id in some)
+        self._ingest = Cost()
 
     def _try_ingest(self, workspace: Path) -> None:
-        params, scratch = self._params, self._scratch
+        params = self._params
+        scratch = self._scratch
         reading, source = timed(
             lambda: source_of(params.data, data_path(params, workspace), scratch / "drawn", scratch)
         )
@@ -92,7 +97,9 @@ class Estimator:
         if not sizes["test"] and params.data.test_percent:
             sizes["test"] = round(len(source.entries) * params.data.test_percent / 100)
             sizes["train"] = max(sizes["train"] - sizes["test"], 1)
-        self._train, self._held_out, total = sizes["train"], sizes[params.evaluate.split], len(source.entries)
+        self._train = sizes["train"]
+        self._held_out = sizes[params.evaluate.split]
+        total = len(source.entries)
         some = sorted((e for e in source.entries if e.record.boxes and e.path), key=lambda e: seed_for(e.record.id))
         source.entries = [replace(entry, split="train") for entry in some[:TRIAL_IMAGES]]
         trial = params.data.model_copy(update={"group": None, "score_duplicates": True, "test_percent": 0})
@@ -112,7 +119,9 @@ class Estimator:
         return timed(work)
 
     def _step(self, model: torch.nn.Module, batches: Batches, recipe: Recipe, **more: Any) -> float:
-        marks, loads, runtime = list[float](), list[float](), self._params.runtime
+        marks = list[float]()
+        loads = list[float]()
+        runtime = self._params.runtime
 
         def marked(step: int, places: range) -> Sequence[Any]:
             marks.append(time.perf_counter())
@@ -140,7 +149,8 @@ class Estimator:
         return seconds * recipe.batch / self._part(recipe)
 
     def _time_detector(self, section: str) -> Speeds:
-        params, real = self._params, self._real
+        params = self._params
+        real = self._real
         settings = getattr(params, section)
         start, detector = timed(
             lambda: new_detector(settings, [thing.name for thing in real.header.things], self._located)
@@ -164,22 +174,22 @@ class Estimator:
     @cached_property
     def _generator(self) -> tuple[Speeds, Cost]:
         """Its speeds, and the cost of encoding one image."""
-        params, real, settings = self._params, self._real, self._params.generator
-        names, base, released = (
-            real.header.class_names,
-            settings.base and self._located(settings.base),
-            settings.released,
-        )
+        params = self._params
+        real = self._real
+        settings = self._params.generator
+        names = real.header.class_names
+        base = settings.base and self._located(settings.base)
+        released = settings.released
         start, generator = timed(
             lambda: load_generator(self._located(released), names) if released else new_generator(settings, names, base)
         )
-        records, device = real.records[: self._runtime.device_batch], device_for(self._runtime)
-        step, encoding = 0.0, Cost()
+        records = real.records[: self._runtime.device_batch]
+        device = device_for(self._runtime)
+        step = 0.0
+        encoding = Cost()
         if not released:
-            pixels, codec = (
-                np.stack([decode(real.image(at), settings.size) for at in range(len(records))]),
-                generator.codec,
-            )
+            pixels = np.stack([decode(real.image(at), settings.size) for at in range(len(records))])
+            codec = generator.codec
             seconds, moments = self._warm(lambda: encode_mirrors(codec.to(device), pixels, device))
             encoding = Cost(seconds / len(records), moments.nbytes / len(records))
             write_latents(self._scratch / "latents/some.safetensors", [record.id for record in records], moments)
@@ -189,14 +199,16 @@ class Estimator:
                 generator.for_training(device, self._runtime.gradient_checkpointing, compiles(self._runtime))
                 step = self._step(generator, examples, params.finetune, groups=parameter_groups(generator, part))
         requests = [Request(fidelity_layout(record, generator.prompter, settings.size)[0]) for record in records]
-        stored, sampling = _bytes(generator), Sampling(generator, params.sampler, self._runtime, real)
+        stored = _bytes(generator)
+        sampling = Sampling(generator, params.sampler, self._runtime, real)
         seconds, _ = self._warm(lambda: list(sampling.images(requests)))
         png = len(encode_png(Image.fromarray(decode(real.image(0), settings.size))))
         return Speeds(Cost(start, stored), step, Cost(seconds / len(requests), png)), encoding
 
     def _training(self, job: Job, images: int) -> Cost:
         params = self._params
-        speeds, recipe = self._detector(job.detector or "judge"), getattr(params, job.detector or "judge").train
+        speeds = self._detector(job.detector or "judge")
+        recipe = getattr(params, job.detector or "judge").train
         extra = ARMS[job.arm].extra_images(params, images) if job.arm else 0
         share = params.mix.share_of(images, extra) if extra and params.rule == "paper" else 0
         larger = 1 / (1 - share)
@@ -207,7 +219,8 @@ class Estimator:
 
     def cost(self, job: Job) -> Cost:
         """Scoring and image features are taken to cost as much again as detecting."""
-        params, images = self._params, math.ceil(self._train * (job.budget or 100) / 100)
+        params = self._params
+        images = math.ceil(self._train * (job.budget or 100) / 100)
         match job.kind:
             case "ingest":
                 return self._ingest
@@ -231,6 +244,7 @@ class Estimator:
             case "fidelity":
                 layouts = min(params.fidelity.images or self._held_out, self._held_out)
                 count = layouts * (1 + 2 * params.fidelity.moved) + min(layouts, images, MAX_TRAINING_LAYOUTS)
-                drawing, judging = self._each(self._generator[0], count), self._each(self._detector("judge"), 2 * count)
+                drawing = self._each(self._generator[0], count)
+                judging = self._each(self._detector("judge"), 2 * count)
                 return Cost(drawing.seconds + judging.seconds, drawing.bytes)
         return Cost(*ARMS[job.kind].cost(params, images)) if job.kind in ARMS else Cost()

@@ -34,7 +34,8 @@ class Mean:
 def mean_scores(cells: Mapping[Cell, Sequence[Run]]) -> list[Mean]:
     means = []
     for cell, runs in cells.items():
-        scores, first = [run.scores.mAP for run in runs], runs[0]
+        scores = [run.scores.mAP for run in runs]
+        first = runs[0]
         ap50 = fmean(run.scores.AP50 for run in runs)
         means.append(
             Mean(*cell, first.model, first.real_images, len(runs), fmean(scores), min(scores), max(scores), ap50)

@@ -12,7 +12,8 @@ MAX_REAL = 500
 
 
 def _check(context: StageContext, auditor: Detector, images: Shards) -> tuple[dict[str, Mistakes], dict[str, float]]:
-    records, settings = [images.header.only_things(record) for record in images.records], context.params.audit
+    records = [images.header.only_things(record) for record in images.records]
+    settings = context.params.audit
     found = detect_all(auditor, images, records, context.params.runtime)
     wrong = {r.id: mistakes(r, each, settings.seen, settings.sure) for r, each in zip(records, found, strict=True)}
     boxes = max(sum(len(record.targets) for record in records), 1)
@@ -23,7 +24,8 @@ def _check(context: StageContext, auditor: Detector, images: Shards) -> tuple[di
 
 
 def run(context: StageContext) -> Summary:
-    auditor, real = load_detector(context.input("auditor")), context.real()
+    auditor = load_detector(context.input("auditor"))
+    real = context.real()
     wrong, rates = _check(context, auditor, Shards(context.input("samples"), "train"))
     some = {record.id for record in real.records[:MAX_REAL]}
     _, own_rates = _check(context, auditor, real.where(lambda record: record.id in some))

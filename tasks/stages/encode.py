@@ -16,8 +16,11 @@ PER_FILE = 512
 def run(context: StageContext) -> Summary:
     if context.params.generator.released:
         return {"images": 0, "codec": "none: a released generator is not tuned"}
-    base, size, runtime = context.params.generator.base, context.params.generator.size, context.params.runtime
-    real, device = context.real(), device_for(runtime)
+    base = context.params.generator.base
+    size = context.params.generator.size
+    runtime = context.params.runtime
+    real = context.real()
+    device = device_for(runtime)
     codec = Codec.load(base and context.located(base)).to(device)
     paths = {
         start: context.out / f"latents-{start // PER_FILE:05d}.safetensors" for start in range(0, len(real), PER_FILE)
@@ -25,7 +28,8 @@ def run(context: StageContext) -> Summary:
     todo = [start for start, path in paths.items() if not path.exists()]
     progress = Progress("images", len(real), min(todo, default=len(real)))
     for start in todo:
-        indices, moments = range(len(real))[start : start + PER_FILE], []
+        indices = range(len(real))[start : start + PER_FILE]
+        moments = []
         for at in range(0, len(indices), runtime.device_batch):
             batch = indices[at : at + runtime.device_batch]
             moments.append(

@@ -15,7 +15,8 @@ CONDITIONS = ("view", "time", "weather")
 
 
 def run(context: StageContext) -> Summary:
-    path, held_out = context.out / "detections.parquet", context.held_out()
+    path = context.out / "detections.parquet"
+    held_out = context.held_out()
     records = held_out.records
     if not path.exists():
         detector = load_detector(context.input("detector"))

@@ -27,9 +27,13 @@ def _some(images: Shards, most: int | None) -> Shards:
 
 
 def run(context: StageContext) -> Summary:
-    params, settings, split = context.params, context.params.fidelity, context.params.evaluate.split
-    generator, judge = load_generator(context.input("generator")), load_detector(context.input("judge"))
-    held_out, training = context.held_out(), context.real()
+    params = context.params
+    settings = context.params.fidelity
+    split = context.params.evaluate.split
+    generator = load_generator(context.input("generator"))
+    judge = load_detector(context.input("judge"))
+    held_out = context.held_out()
+    training = context.real()
     least, most = settings.boxes or (1, float("inf"))
 
     def large(record: Record) -> int:
@@ -38,13 +42,15 @@ def run(context: StageContext) -> Summary:
     usable = held_out.where(lambda record: least <= large(record) <= most)
     if not usable:
         raise InputError(f"no {split} layout passes fidelity.min_area and fidelity.boxes")
-    real, sampling = _some(usable, settings.images), Sampling(generator, params.sampler, params.runtime, training)
+    real = _some(usable, settings.images)
+    sampling = Sampling(generator, params.sampler, params.runtime, training)
 
     def generate(name: str, sources: Sequence[Record]) -> tuple[Shards, list[Record], Summary]:
         pairs = [
             fidelity_layout(each, generator.prompter, generator.settings.size, settings.min_area) for each in sources
         ]
-        requests, folder = [Request(layout) for layout, _ in pairs], context.out / name
+        requests = [Request(layout) for layout, _ in pairs]
+        folder = context.out / name
         made = sample_into_shards(context, sampling, requests, real.header, folder, split, PER_SHARD)
         return Shards(folder, split), [truth for _, truth in pairs], made
 

@@ -57,15 +57,14 @@ def _adopt(context: StageContext, name: str, real: Shards) -> Summary:
 
 
 def run(context: StageContext) -> Summary:
-    real, settings, recipe, runtime = (
-        context.real(),
-        context.params.generator,
-        context.params.finetune,
-        context.params.runtime,
-    )
+    real = context.real()
+    settings = context.params.generator
+    recipe = context.params.finetune
+    runtime = context.params.runtime
     if settings.released:
         return _adopt(context, settings.released, real) if is_main() else {}
-    seed, steps = seed_for("generator", context.job.draw or 0), recipe.total_steps(len(real))
+    seed = seed_for("generator", context.job.draw or 0)
+    steps = recipe.total_steps(len(real))
     # The checkpoint must not claim a control that its data could not teach.
     conditions = sorted({word for record in real.records for word in (record.weather, record.time) if word})
     taught = {

@@ -48,11 +48,14 @@ def _metrics(means: Sequence[Mean], gains: Sequence[Comparison], fidelity: Seque
 
 
 def run(context: StageContext) -> Summary:
-    params, out = context.params, context.out
+    params = context.params
+    out = context.out
     folders = [context.input("arms") / arm for arm in ARMS if arm in params.arms]
     results = sum((Results.model_validate(read_json(folder / "part.json")) for folder in folders), Results())
     cells = by_cell(results.runs)
-    means, gains, rivals = mean_scores(cells), verdicts(results.runs, params.verdict), against_rivals(results.runs)
+    means = mean_scores(cells)
+    gains = verdicts(results.runs, params.verdict)
+    rivals = against_rivals(results.runs)
     details = [where_it_differs(cells, Cell(row.detector, row.arm, row.budget)) for row in gains]
 
     runs = [dict(run.scores) | dict(run) for run in results.runs]

@@ -38,7 +38,8 @@ def _generator_seconds(context: StageContext, job: Job) -> float:
 
 
 def _conduct(job: Job, trained: Summary, stored: dict[str, Any], scores: Summary) -> dict[str, Any]:
-    training, scoring = read_json(job.record), read_json(replace(job, kind="evaluate").record)
+    training = read_json(job.record)
+    scoring = read_json(replace(job, kind="evaluate").record)
     return {
         **{key: trained[key] for key in ("steps", "lr", "real_images")},
         **({"batch": trained["batch"]} if training["settings"]["rule"] == "equal" else {}),
@@ -56,7 +57,9 @@ def _conduct(job: Job, trained: Summary, stored: dict[str, Any], scores: Summary
 
 def _run(context: StageContext, job: Job) -> Run:
     evaluation = replace(job, kind="evaluate")
-    trained, scores, stored = _summary(job), _summary(evaluation), read_json(job.output / "detector.json")
+    trained = _summary(job)
+    scores = _summary(evaluation)
+    stored = read_json(job.output / "detector.json")
     return Run.model_validate(
         {
             **{axis: getattr(job, axis) for axis in AXES},
@@ -91,8 +94,12 @@ def _keep_training_plots(context: StageContext, job: Job) -> None:
 
 
 def run(context: StageContext) -> Summary:
-    arm, params, results = ARMS[str(context.job.arm)], context.params, Results()
-    budgets, draws, seeds = sorted(params.budgets), sorted(params.draws), sorted(params.seeds)
+    arm = ARMS[str(context.job.arm)]
+    params = context.params
+    results = Results()
+    budgets = sorted(params.budgets)
+    draws = sorted(params.draws)
+    seeds = sorted(params.seeds)
 
     for detector, budget, draw, seed in product(params.detectors, budgets, draws, seeds):
         job = Job("train", detector, arm.name, budget, draw, seed)

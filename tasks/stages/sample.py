@@ -8,8 +8,11 @@ from tasks.training.sampling import Sampling, sample_into_shards
 
 
 def run(context: StageContext) -> Summary:
-    real, generator, params = context.real(), load_generator(context.input("generator")), context.params
-    size, settings = generator.settings.size, params.layouts
+    real = context.real()
+    generator = load_generator(context.input("generator"))
+    params = context.params
+    size = generator.settings.size
+    settings = params.layouts
     for condition, share in settings.restage:
         if share and condition not in context.summary_of("generator").get("conditions", [condition]):
             raise InputError(f"params.yaml: layouts.restage.{condition}: the generator saw no {condition} image")

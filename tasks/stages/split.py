@@ -10,13 +10,15 @@ from tasks.engine.context import StageContext, Summary
 
 
 def run(context: StageContext) -> Summary:
-    budget, draw = context.job.budget, context.job.draw
+    budget = context.job.budget
+    draw = context.job.draw
     assert budget is not None and draw is not None
     train = Shards(context.input("train"), "train")
     # Driving logs are sampled by image, as the paper does. A budget of whole logs would be much less varied.
     groups = None if train.header.has_logs else [record.group for record in train.records]
     ids = budget_ids([record.id for record in train.records], budget, draw, groups)
-    chosen, classes = set(ids), dict.fromkeys(train.header.class_names, 0)
+    chosen = set(ids)
+    classes = dict.fromkeys(train.header.class_names, 0)
     for box in (box for record in train.records if record.id in chosen for box in record.targets):
         classes[train.header.categories[box.label].name] += 1
     if not any(classes[thing.name] for thing in train.header.things):

@@ -7,7 +7,8 @@ from tasks.training.detectors import train_detector
 
 
 def run(context: StageContext) -> Summary:
-    job, params = context.job, context.params
+    job = context.job
+    params = context.params
     # The arm is no part of the seed: the arms of one comparison start from the same weights.
     seed = seed_for("detector", job.draw or 0, job.seed or 0)
     additions = ARMS[str(job.arm)].additions(context)

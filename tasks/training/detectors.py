@@ -39,7 +39,8 @@ def _preview(detector: Detector, real: Shards) -> Iterator[Image.Image]:
 def train_detector(
     context: StageContext, settings: DetectorSettings, additions: Additions, rule: Rule, seed: int
 ) -> Summary:
-    real, recipe = context.real(), settings.train
+    real = context.real()
+    recipe = settings.train
     things = real.header.things
     steps = recipe.total_steps(len(real))
     mix = Mix(
@@ -92,7 +93,8 @@ def train_detector(
 
 def detect_all(detector: Detector, images: Shards, frames: Sequence[Record], runtime: Runtime) -> list[Detections]:
     """Detect in each image, in the pixels of its record in `frames`."""
-    found, progress = list[Detections](), Progress("images", len(images))
+    found = list[Detections]()
+    progress = Progress("images", len(images))
     detector.to(device_for(runtime))
     for start in range(0, len(images), runtime.device_batch):
         batch = frames[start : start + runtime.device_batch]

@@ -16,7 +16,9 @@ from tasks.training.devices import device_for
 
 def distances(context: StageContext, real: Shards, generated: Shards) -> list[dict[str, Any]]:
     """Each with all that another figure must share to be compared with it."""
-    settings, runtime, rows = context.params.fidelity, context.params.runtime, []
+    settings = context.params.fidelity
+    runtime = context.params.runtime
+    rows = []
 
     def batches(images: Shards) -> Iterator[np.ndarray]:
         for start in range(0, len(images), runtime.device_batch):
@@ -46,7 +48,8 @@ def _signatures(images: Shards, mirrors: Iterable[int] = (1,)) -> np.ndarray:
 
 def copying(training: Shards, sets: dict[str, Shards]) -> dict[str, dict[str, float]]:
     """For each set: its median likeness to the nearest training image or its mirror, and its share of copies."""
-    known, found = _signatures(training, mirrors=(1, -1)), {}
+    known = _signatures(training, mirrors=(1, -1))
+    found = {}
     for name, images in sets.items():
         _, likeness = nearest(_signatures(images), known)
         found[name] = {"likeness": float(np.median(likeness)), "copies": float((likeness > DUPLICATE_ABOVE).mean())}

@@ -30,7 +30,8 @@ from tasks.training.distributed import connect
 from tasks.training.muon import Muon
 from tasks.training.state import TrainingState, load_checkpoint, save_checkpoint
 
-EXPLODED, HIGH_END = 1000, 3
+EXPLODED = 1000
+HIGH_END = 3
 """Training has diverged if any loss is this many times its first, or if its last tenth is that many times."""
 
 Batches = Callable[[int, range], Sequence[Any]]
@@ -68,8 +69,12 @@ class _Share:
     """One process's part of every batch, and the gradients that it gives."""
 
     def __init__(self, state: TrainingState, accelerator: Accelerator, batch: int, seed: int, runtime: Runtime) -> None:
-        self._state, self._accelerator, self._seed, self._runtime = state, accelerator, seed, runtime
-        rank, size = accelerator.process_index, accelerator.num_processes
+        self._state = state
+        self._accelerator = accelerator
+        self._seed = seed
+        self._runtime = runtime
+        rank = accelerator.process_index
+        size = accelerator.num_processes
         places = range(batch * rank // size, batch * (rank + 1) // size)
         # DDP waits for a backward pass in every process. One with no example of its own takes the first, at no weight.
         self.places = places or range(1)
@@ -82,7 +87,8 @@ class _Share:
         self._state.optimizer.zero_grad()
         for stat in self._state.stats:
             stat.zero_()
-        parts, losses = [examples[start : start + size] for start in range(0, len(examples), size)], []
+        parts = [examples[start : start + size] for start in range(0, len(examples), size)]
+        losses = []
         for start, part in zip(self.places[::size], parts, strict=True):
             torch.manual_seed(seed_for("step", self._seed, step, start))
             with nullcontext() if part is parts[-1] else self._accelerator.no_sync(self._model):
@@ -178,7 +184,8 @@ def train(
         state.restore(saved)
     del saved
 
-    losses, todo = state.losses, range(len(state.losses), steps)
+    losses = state.losses
+    todo = range(len(state.losses), steps)
     share = _Share(state, accelerator, batch or recipe.batch, seed, runtime)
     if todo and (device.type == "cuda" or accelerator.num_processes > 1):
         moments = 0 if todo.start else 2 if recipe.optimizer == "adamw" else 1
@@ -188,7 +195,8 @@ def train(
     if runtime.workers and sys.platform == "linux":  # A spawned process would otherwise spawn its workers too.
         loading["multiprocessing_context"] = "fork"
     loader = DataLoader(_Steps(batches, share.places), None, sampler=todo, **loading)
-    progress, saved_at = Progress("steps", steps, todo.start), time.monotonic()
+    progress = Progress("steps", steps, todo.start)
+    saved_at = time.monotonic()
     with deferred_stop() as stop:
         for step, examples in zip(todo, loader, strict=True):
             for group, rate in zip(optimizer.param_groups, rates, strict=True):

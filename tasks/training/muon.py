@@ -39,7 +39,8 @@ class Muon(torch.optim.AdamW):
             for parameter in group["params"]:
                 if parameter.grad is None or parameter.dim() < 2 or parameter in self._tables:
                     continue
-                state, gradient = self.state[parameter], parameter.grad
+                state = self.state[parameter]
+                gradient = parameter.grad
                 if not state:  # AdamW expects a step in every state that it loads.
                     state.update(step=torch.zeros(()), momentum=torch.zeros_like(parameter))
                 update = gradient.lerp(state["momentum"].lerp_(gradient, 1 - MOMENTUM), MOMENTUM).flatten(1)

@@ -29,7 +29,9 @@ class Sampling:
 
     def __init__(self, generator: Generator, sampler: Sampler | None, runtime: Runtime, real: Shards) -> None:
         self.generator = generator.for_sampling(device_for(runtime), dtype_for(runtime), compiles(runtime))
-        self.sampler, self._micro_batch, self._real = sampler_for(generator, sampler), MicroBatchSize(runtime), real
+        self.sampler = sampler_for(generator, sampler)
+        self._micro_batch = MicroBatchSize(runtime)
+        self._real = real
         self._rows = {record.id: row for row, record in enumerate(real.records)}
 
     def _background(self, request: Request) -> Background | None:
@@ -60,7 +62,8 @@ def sample_into_shards(
     per_shard: int,
 ) -> Summary:
     """Each image is stored with the very record that the generator was given. Processes take shards in turn."""
-    digest, (rank, size) = context.summary_of("generator")["digest"], rank_and_size()
+    digest = context.summary_of("generator")["digest"]
+    (rank, size) = rank_and_size()
     shards = [requests[at : at + per_shard] for at in range(0, max(len(requests), 1), per_shard)]
     todo = [index for index in range(len(shards))[rank::size] if not shard_path(folder, split, index).exists()]
     done = max(len(requests) - size * sum(len(shards[index]) for index in todo), 0)

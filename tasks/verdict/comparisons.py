@@ -85,7 +85,8 @@ def _objection(runs: Sequence[Run], pairs: Sequence[Run]) -> str:
 
 
 def _compared(runs: Sequence[Run], pairs: Sequence[Run], alpha: float) -> Comparison:
-    first, draws = runs[0], len({run.draw for run in runs})
+    first = runs[0]
+    draws = len({run.draw for run in runs})
     gains = np.array([run.scores.mAP - pair.scores.mAP for run, pair in zip(runs, pairs, strict=True)])
     own, others = (np.array([run.resampled.mAP for run in some], float) for some in (runs, pairs))
     gain = paired_gain(gains.reshape(draws, -1), (own - others).mean(0), first.resampled.groups, alpha)

@@ -32,7 +32,8 @@ def caveats(rows: Sequence[Comparison]) -> list[str]:
     """What a reader of the first row must know."""
     if not rows or rows[0].reason:
         return []
-    row, said = rows[0], []
+    row = rows[0]
+    said = []
     cost = f"{row.generator_hours:.2g} hours of generator compute"
     if row.worth_images is not None:
         amount = f"{'at least' if row.at_least else 'about'} {row.worth_images} more labelled images"

@@ -20,8 +20,10 @@ def image_folder(out: Path, split: str) -> Path:
 
 def write_file(path: Path, records: Sequence[Record], categories: Sequence[Category]) -> None:
     """Image and annotation ids start at 1, since pycocotools takes 0 for "no match"."""
-    ids, lvis = category_ids([category.source_id for category in categories]), any(c.frequency for c in categories)
-    images, annotations = list[dict[str, Any]](), list[dict[str, Any]]()
+    ids = category_ids([category.source_id for category in categories])
+    lvis = any(c.frequency for c in categories)
+    images = list[dict[str, Any]]()
+    annotations = list[dict[str, Any]]()
     for number, record in enumerate(records, 1):
         image: dict[str, Any] = {
             "id": number,

@@ -43,9 +43,11 @@ def _repeats(records: Sequence[Record], share: float) -> list[Record]:
     real, made = ([r for r in records if r.is_synthetic == synthetic] for synthetic in (False, True))
     if not real or not made:
         return []
-    fewer, wanted = real, len(made) * (1 - share) / share
+    fewer = real
+    wanted = len(made) * (1 - share) / share
     if wanted < len(real):
-        fewer, wanted = made, len(real) * share / (1 - share)
+        fewer = made
+        wanted = len(real) * share / (1 - share)
     order = sorted(fewer, key=lambda record: seed_for("repeats", record.id))
     return list(islice(cycle(order), round(wanted) - len(fewer)))
 
@@ -57,10 +59,14 @@ def export(
 
     A trainer draws all files alike, so to give synthetic images a `share` of training, some files are repeated.
     """
-    writer, header = {"coco": coco, "yolo": yolo, "voc": voc}[format], parts[0].shards.header
+    writer = {"coco": coco, "yolo": yolo, "voc": voc}[format]
+    header = parts[0].shards.header
     if any(part.shards.header.class_names != header.class_names for part in parts):
         raise InputError("these shards have different classes, and cannot be mixed")
-    names, written, dropped, seen = Names(), dict[str, list[Record]](), Counter[str](), set[tuple[int, bytes]]()
+    names = Names()
+    written = dict[str, list[Record]]()
+    dropped = Counter[str]()
+    seen = set[tuple[int, bytes]]()
     for part in parts:
         (folder := writer.image_folder(out, part.split)).mkdir(parents=True, exist_ok=True)
         for record, data in part.rows():

@@ -24,7 +24,8 @@ def _tree(record: Record, categories: Sequence[Category]) -> ElementTree:
     root = _filled(Element("annotation"), folder="JPEGImages", filename=record.file_name)
     _filled(SubElement(root, "size"), width=record.width, height=record.height, depth=3)
     for box in record.boxes:
-        name, corners = categories[box.label].name, dict(zip(("xmin", "ymin", "xmax", "ymax"), box.xyxy, strict=True))
+        name = categories[box.label].name
+        corners = dict(zip(("xmin", "ymin", "xmax", "ymax"), box.xyxy, strict=True))
         thing = _filled(SubElement(root, "object"), name=name, truncated=0, difficult=int(not box.is_target))
         _filled(SubElement(thing, "bndbox"), **corners)
     indent(root)

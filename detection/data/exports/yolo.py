@@ -18,7 +18,8 @@ def _lines(record: Record) -> str:
     for box in record.targets:
         x1, y1, x2, y2 = box.xyxy
         across, down = [(x1 + x2) / 2, x2 - x1], [(y1 + y2) / 2, y2 - y1]
-        (x, width), (y, height) = [at / record.width for at in across], [at / record.height for at in down]
+        (x, width) = [at / record.width for at in across]
+        (y, height) = [at / record.height for at in down]
         lines.append(f"{box.label} {x:.10f} {y:.10f} {width:.10f} {height:.10f}\n")
     return "".join(lines)
 

@@ -10,8 +10,10 @@ from pathlib import Path, PurePosixPath, PureWindowsPath
 from detection.base.errors import InputError
 from detection.data.formats.folder import is_dataset_file
 
-MAX_FILES, MAX_BYTES = 2_000_000, 500 * 2**30
-FEW_BYTES, MAX_RATIO = 256 * 2**20, 100
+MAX_FILES = 2_000_000
+MAX_BYTES = 500 * 2**30
+FEW_BYTES = 256 * 2**20
+MAX_RATIO = 100
 """Images hardly compress, and labels about tenfold."""
 
 
@@ -34,7 +36,8 @@ def members(path: Path) -> dict[PurePosixPath, zipfile.ZipInfo]:
     """The files that a reader may open, by their place in the dataset. This refuses a zip that is past a limit."""
     with _opened(path) as archive:
         listed = archive.infolist()
-    size, limit = sum(each.file_size for each in listed), max(FEW_BYTES, MAX_RATIO * path.stat().st_size)
+    size = sum(each.file_size for each in listed)
+    limit = max(FEW_BYTES, MAX_RATIO * path.stat().st_size)
     if len(listed) > MAX_FILES or size > min(limit, MAX_BYTES):
         raise InputError(
             f"{path} unpacks to {size // 2**20:,} MB in {len(listed):,} files: the limit is {MAX_RATIO} times a zip's "

@@ -45,7 +45,8 @@ def _record(frame: Frame, labels: dict[str, int], data: Data) -> Record:
     boxes = []
     for each in _boxed(frame):
         x1, y1, x2, y2 = (number(each["box2d"][name]) for name in ("x1", "y1", "x2", "y2"))
-        name, crowd = class_name(each["category"]), bool((each.get("attributes") or {}).get("crowd"))
+        name = class_name(each["category"])
+        crowd = bool((each.get("attributes") or {}).get("crowd"))
         if name in labels:
             boxes.append(Box(labels[name], (x1, y1, x2, y2), crowd=crowd and data.crowds != "objects"))
         else:
@@ -54,19 +55,22 @@ def _record(frame: Frame, labels: dict[str, int], data: Data) -> Record:
     weather, time = (
         CONDITIONS.get(word := str(said.get(key) or "undefined"), word) for key in ("weather", "timeofday")
     )
-    name, video = str(frame["name"]), frame.get("videoName")
+    name = str(frame["name"])
+    video = frame.get("videoName")
     return Record(name, 0, 0, tuple(boxes), name, weather=weather, time=time, group=video and str(video))
 
 
 def read(folder: Folder, data: Data) -> Source:
-    json_files, frames = JsonFiles(folder), dict[Path, list[Frame]]()
+    json_files = JsonFiles(folder)
+    frames = dict[Path, list[Frame]]()
     homes = {path.parent for path in json_files.bdd100k}
     empty = [path for path in json_files.without_boxes("timeofday") if path.parent in homes]
     for path in sorted({*json_files.bdd100k, *empty}):
         with reading(path, "BDD100K"):
             frames[path] = _frames(path)
     json_files.refuse_unread(set(frames), "BDD100K")
-    names, listers = set[str](), defaultdict[tuple[str, str], list[Path]](list)
+    names = set[str]()
+    listers = defaultdict[tuple[str, str], list[Path]](list)
     for path, some in frames.items():
         with reading(path, "BDD100K"):
             names |= {class_name(each["category"]) for frame in some for each in _boxed(frame)}
@@ -76,7 +80,8 @@ def read(folder: Folder, data: Data) -> Source:
         if len(set(paths)) > 1 and len(set(map(folder.split_of, paths))) == 1:
             raise InputError(f"{paths[0]} and {paths[-1]} label the same images: keep one of them")
     labels = labels_for(name for name in names if DISTRACTORS.get(name) not in names)
-    source, listed = Source("bdd100k", list(map(Category, labels))), list[tuple[Path, Record]]()
+    source = Source("bdd100k", list(map(Category, labels)))
+    listed = list[tuple[Path, Record]]()
     for path, some in frames.items():
         with reading(path, "BDD100K"):
             listed += [(path, _record(frame, labels, data)) for frame in some]

@@ -88,7 +88,8 @@ def _box(annotation: Annotation, label: int, convention: Convention, size: tuple
         xyxy = (x1 * size[0], y1 * size[1], x2 * size[0], y2 * size[1]) if max(xyxy) <= 2 else xyxy
     if convention != USUAL and not 0.05 <= area / max(Box(label, xyxy).area, 1e-9) <= 1.02:
         area = 0  # It was worked out from the numbers as they stand.
-    crowd, ignore = bool(number(annotation.get("iscrowd") or 0)), bool(number(annotation.get("ignore") or 0))
+    crowd = bool(number(annotation.get("iscrowd") or 0))
+    ignore = bool(number(annotation.get("ignore") or 0))
     return Box(label, xyxy, area if area > 0 else None, crowd and data.crowds != "objects", ignore)
 
 
@@ -136,7 +137,8 @@ class CocoFile:
 
 def _parse(path: Path, known: list[Category], data: Data, stuff: bool, by_id: bool) -> CocoFile:
     document = _load(path)
-    annotations, images = document["annotations"], {key(image["id"]): image for image in document["images"]}
+    annotations = document["annotations"]
+    images = {key(image["id"]): image for image in document["images"]}
     if len(images) < len(document["images"]):
         raise ValueError("two images have the same id")
     categories = [key(annotation["category_id"]) for annotation in annotations]
@@ -153,7 +155,9 @@ def _parse(path: Path, known: list[Category], data: Data, stuff: bool, by_id: bo
         for each in spread(annotations)
         if each.get("bbox") and not _rotation(each)
     ]
-    convention, boxes, masked = settle(clues, USUAL, data, path), defaultdict(list), Counter[int]()
+    convention = settle(clues, USUAL, data, path)
+    boxes = defaultdict(list)
+    masked = Counter[int]()
     for annotation, category in zip(annotations, categories, strict=True):
         if category not in labels:
             raise ValueError(
@@ -193,11 +197,13 @@ def check_crowds(files: dict[Path, CocoFile], categories: Sequence[Category], ma
     With `masks_only`, a class is suspect only if its crowds have masks: one small file may hold just a true crowd.
     """
     boxes = [box for file in files.values() for record in file.records for box in record.boxes if not box.ignore]
-    totals, crowds = Counter(box.label for box in boxes), Counter(box.label for box in boxes if box.crowd)
+    totals = Counter(box.label for box in boxes)
+    crowds = Counter(box.label for box in boxes if box.crowd)
     for label, count in crowds.items():
         name = categories[label].name
         path, file = max(files.items(), key=lambda item: item[1].masked_crowds[label])
-        masked, mostly = file.masked_crowds[label] > 0, count > totals[label] / 2
+        masked = file.masked_crowds[label] > 0
+        mostly = count > totals[label] / 2
         suspect = (masked and file.from_cvat) or (mostly and (masked or not masks_only))
         if suspect and not re.search("crowd|ignore|don.?t.?care", name, re.IGNORECASE):
             raise InputError(
@@ -231,7 +237,8 @@ def _add_stuff(folder: Folder, source: Source) -> None:
 
 
 def read(folder: Folder, data: Data) -> Source:
-    source, json_files = Source("coco", []), JsonFiles(folder)
+    source = Source("coco", [])
+    json_files = JsonFiles(folder)
     paths = by_split([folder.chosen] if folder.chosen else json_files.coco, folder)
     files = {path: read_file(path, source.categories, data) for path in paths.values()}
     json_files.refuse_unread(set(files), "COCO")

@@ -71,12 +71,14 @@ class _Evidence:
         return ((xyxy[:, 2:] < xyxy[:, :2]) | sticks_out).any(1)
 
     def fits_outlines(self, convention: Convention) -> bool:
-        xyxy, known = convention.in_pixels(self.numbers, self.sizes), ~np.isnan(self.outlines[:, 0])
+        xyxy = convention.in_pixels(self.numbers, self.sizes)
+        known = ~np.isnan(self.outlines[:, 0])
         slack = np.tile(self.outlines[:, 2:] - self.outlines[:, :2], 2) * 0.05 + 1
         return bool(known.any() and (np.abs(xyxy - self.outlines) <= slack).all(1)[known].mean() >= 0.8)
 
     def fits_areas(self, convention: Convention) -> bool:
-        xyxy, known = convention.in_pixels(self.numbers, self.sizes), ~np.isnan(self.areas)
+        xyxy = convention.in_pixels(self.numbers, self.sizes)
+        known = ~np.isnan(self.areas)
         errors = np.abs((xyxy[:, 2:] - xyxy[:, :2]).clip(0).prod(1) / self.areas - 1)
         return bool(known.any() and (errors[known] <= 0.02).mean() >= 0.8)
 

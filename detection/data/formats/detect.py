@@ -73,7 +73,8 @@ def formats_in(folder: Folder) -> list[Format]:
         return ["nuimages"]
     if nuscenes.versions(folder):
         return ["nuscenes"]
-    json_files, is_kitti = JsonFiles(folder), kitti.label_folders(folder)
+    json_files = JsonFiles(folder)
+    is_kitti = kitti.label_folders(folder)
     present: dict[Format, object] = {
         "coco": json_files.coco,
         "voc": voc.is_present(folder),

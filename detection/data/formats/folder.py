@@ -94,7 +94,9 @@ class Folder:
 
     def __init__(self, root: Path, chosen: Path | None = None) -> None:
         """`chosen` is the annotation file that the user named, if any."""
-        self.root, self.files, self.chosen = root, dataset_files(root), chosen
+        self.root = root
+        self.files = dataset_files(root)
+        self.chosen = chosen
         self.images = self.ending(*IMAGE_SUFFIXES)
         self._named: dict[str, list[Path]] = defaultdict(list)
         for path in self.images:
@@ -147,7 +149,8 @@ class Folder:
 
     def _belongs_elsewhere(self, mention: Mention, path: Path) -> bool:
         """It lies in another split's folder, or beside other annotations while this one has images beside it."""
-        home, expected = self.split_of(path.parent), split_named_in(mention.written) or mention.split
+        home = self.split_of(path.parent)
+        expected = split_named_in(mention.written) or mention.split
         if home and expected and home != expected:
             return True
         beside = mention.annotation.parent

@@ -60,7 +60,8 @@ def _objects(row: Row) -> list[Row]:
             break
     else:
         return []
-    box_key, class_key = _first(sample, BOX_KEYS), _first(sample, CLASS_KEYS)
+    box_key = _first(sample, BOX_KEYS)
+    class_key = _first(sample, CLASS_KEYS)
     if isinstance(holder, dict):
         keys = [key for key in (box_key, class_key, "area", "iscrowd") if holder.get(key)]
         holder = [dict(zip(keys, values, strict=True)) for values in zip(*map(holder.get, keys), strict=True)]
@@ -109,7 +110,8 @@ def _names_in(path: Path) -> list[str] | None:
 
 def _images(path: Path, folder: Folder, unpack_in: Path, listed: set[Path]) -> Iterator[_Image]:
     """An image that a Parquet file holds is written out, since ingest reads files."""
-    names, home = Names(), folder.name_of(path).removesuffix(path.suffix)
+    names = Names()
+    home = folder.name_of(path).removesuffix(path.suffix)
     for at, row in enumerate(_rows(path)):
         held = next((value for value in row.values() if isinstance(value, dict) and "bytes" in value), {})
         written = held.get("path") or row.get("file_name") or row.get("image_file_name")
@@ -139,7 +141,10 @@ def _label_table(images: list[_Image], names: list[str] | None, data: Data) -> t
 
 
 def read(folder: Folder, data: Data, unpack_in: Path) -> Source:
-    paths, images, lists, listed = label_files(folder), list[_Image](), dict[Path, list[str]](), set(folder.images)
+    paths = label_files(folder)
+    images = list[_Image]()
+    lists = dict[Path, list[str]]()
+    listed = set(folder.images)
     for path in paths:
         try:
             with reading(path, FORM):
@@ -156,7 +161,8 @@ def read(folder: Folder, data: Data, unpack_in: Path) -> Source:
         if any(len(each["bbox"]) != 4 for _, each in found):
             raise ValueError("a bbox is not four numbers")
         clues = [Clue(list(map(number, e["bbox"])), size_of(file), e.get("area")) for file, e in spread(found)]
-        convention, source = settle(clues, None, data, where), Source("huggingface", categories)
+        convention = settle(clues, None, data, where)
+        source = Source("huggingface", categories)
         source.notes[f"files whose boxes are read as {convention}"] += len(paths)
         for image in images:
             boxes = []
@@ -166,7 +172,8 @@ def read(folder: Folder, data: Data, unpack_in: Path) -> Source:
                         f"{image.id} has the class {each['class']}, which is not one of the {len(categories)} named; "
                         f"if they are numbered from 1, set {setting('first_class')} to 1"
                     )
-                xyxy, crowd = convention.corners(list(map(number, each["bbox"]))), bool(each.get("iscrowd"))
+                xyxy = convention.corners(list(map(number, each["bbox"])))
+                crowd = bool(each.get("iscrowd"))
                 boxes.append(Box(labels[each["class"]], xyxy, crowd=crowd and data.crowds != "objects"))
             record = Record(image.id, 0, 0, tuple(boxes))
             source.entries.append(Entry(image.split, record, image.path, convention.relative))

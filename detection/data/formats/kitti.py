@@ -51,7 +51,8 @@ def read(folder: Folder, data: Data) -> Source:
     homes = label_folders(folder)
     files = {path: _objects(path) for path in folder.ending(".txt") if path.parent in homes and not _is_a_list(path)}
     labels = labels_for(name for objects in files.values() for name, _ in objects if name.lower() != DONT_CARE)
-    source, lists = Source("kitti", list(map(Category, labels))), SplitLists(folder)
+    source = Source("kitti", list(map(Category, labels)))
+    lists = SplitLists(folder)
     # The labels in `label_2` are for the camera in `image_2`. Other cameras' pictures have the same names.
     mentions = [
         Mention(f"{path.parent.name.replace('label', 'image')}/{path.stem}", path, folder.split_of(path.parent))

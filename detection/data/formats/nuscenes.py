@@ -79,7 +79,8 @@ def _read_tables(tables: Any, images: set[Path], source: Source) -> None:
                 time=time,
                 group=tables.get("log", scene["log_token"])["logfile"],
             )
-            path, split = Path(tables.dataroot, frame["filename"]), "val" if scene["name"] in held_out else "train"
+            path = Path(tables.dataroot, frame["filename"])
+            split = "val" if scene["name"] in held_out else "train"
             source.entries.append(Entry(split, record, path if path in images else None))
 
 

@@ -27,7 +27,8 @@ from detection.data.formats.source import (
 from detection.data.record import Box, Category, Record
 from detection.data.settings import Data
 
-MAX_BYTES, MAX_DEPTH = 16 * 2**20, 64
+MAX_BYTES = 16 * 2**20
+MAX_DEPTH = 64
 USUAL = Convention("xyxy")
 
 
@@ -91,7 +92,8 @@ class SplitLists:
     """The lists in `ImageSets`, which KITTI's users keep too."""
 
     def __init__(self, folder: Folder) -> None:
-        texts, self._folder = folder.ending(".txt"), folder
+        texts = folder.ending(".txt")
+        self._folder = folder
         lists = [path for path in texts if path.stem in SPLIT_WORDS and "ImageSets" in path.parts[-3:-1]]
         if not lists:  # VoTT writes only a pair of lists for each class, whose lines end in 1 or -1.
             lists = [path for path in texts if path.parent.name == "Main" and _split_word(path) in SPLIT_WORDS]
@@ -104,7 +106,8 @@ class SplitLists:
         self.unused = set(self._splits)
 
     def _add(self, path: Path) -> None:
-        home, split = path.parents[1 + (path.parent.name == "Main")], SPLIT_WORDS[_split_word(path)]
+        home = path.parents[1 + (path.parent.name == "Main")]
+        split = SPLIT_WORDS[_split_word(path)]
         for line in filter(None, load_lines(path)):
             line = line if path.stem in SPLIT_WORDS else re.sub(r"\s+-?[01]$", "", line)
             listed = PurePosixPath(line.replace("\\", "/"))
@@ -132,7 +135,8 @@ def _object(element: Element) -> _Object:
     degrees = number(attributes.get("rotation") or 0)  # CVAT's box is the rectangle before it was turned.
     if (turned := element.find("robndbox")) is not None:  # roLabelImg gives a centre, a size and radians.
         *box, angle = (number(_text(turned, tag)) for tag in ("cx", "cy", "w", "h", "angle"))
-        numbers, degrees = Convention("cxcywh").corners(box), math.degrees(angle)
+        numbers = Convention("cxcywh").corners(box)
+        degrees = math.degrees(angle)
     elif element.find("bndbox") is None and (polygon := element.find("polygon")) is not None:
         xs, ys = ([number(at.text or "") for at in polygon.iter() if at.tag.startswith(axis)] for axis in "xy")
         numbers = bounds([value for point in zip(xs, ys, strict=True) for value in point])
@@ -181,7 +185,8 @@ def read(folder: Folder, data: Data) -> Source:
         if path.parent in homes and folder.find_images([Mention(path.stem, path)])[0]:
             raise InputError(f"{path} is named for an image, but is not Pascal VOC: mend it, or move it away")
     labels = labels_for(each.name for file in files for each in file.objects)
-    source, lists = Source("voc", list(map(Category, labels))), SplitLists(folder)
+    source = Source("voc", list(map(Category, labels)))
+    lists = SplitLists(folder)
     clues = [Clue(each.numbers, file.size) for file in files for each in file.objects]
     convention = settle(spread(clues), USUAL, data, min(homes, default=folder.root))
     source.notes[f"XML files whose boxes are read as {convention}"] += len(files) * (convention != USUAL)

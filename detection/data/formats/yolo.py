@@ -140,7 +140,8 @@ def _listed(path: Path, about: dict[str, Any], folder: Folder) -> list[tuple[str
 
 def _label_files(images: Sequence[Path], folder: Folder, source: Source) -> dict[Path, Path]:
     """No file may serve two images, and an image may lack one only if none of its name lies elsewhere."""
-    texts, owners = LabelFiles(folder), dict[Path, Path]()
+    texts = LabelFiles(folder)
+    owners = dict[Path, Path]()
     for image in images:
         paths = texts.of(image)
         if len(paths) > 1 and len({path.read_bytes() for path in paths}) > 1:
@@ -182,7 +183,9 @@ def _check_polygons(rows: Sequence[_Row]) -> None:
     if count <= len(rows) / 2 or length % 2:
         return
     values = np.array([row.values for row in spread(alike)])
-    centres, halves, extra = values[:, None, :2], values[:, None, 2:4] / 2, values[:, 4:]
+    centres = values[:, None, :2]
+    halves = values[:, None, 2:4] / 2
+    extra = values[:, 4:]
     points = values.reshape(len(values), -1, 2)
     inside = (np.abs(points - centres) <= halves + 0.01).all(2) | (points == 0).all(2)
     boxes_fit = (np.abs(centres - 0.5) + halves <= 0.52).all((1, 2)).mean() >= 0.9
@@ -222,7 +225,8 @@ def read(folder: Folder, data: Data) -> Source:
         raise InputError(f"{first_few(list(found))} describe different YOLO datasets: keep one in the folder")
     if not folder.images:
         raise InputError(f"{folder.root} has YOLO labels but none of their images")
-    source, listed = Source("yolo", []), _listed(path, about, folder)
+    source = Source("yolo", [])
+    listed = _listed(path, about, folder)
     files = _label_files([image for *_, image in listed if image], folder, source)
     rows = {image: _rows(file) for image, file in files.items()}
     names = _class_names(path, about, {row.label - (data.first_class or 0) for some in rows.values() for row in some})

@@ -28,7 +28,8 @@ def _ecc(first: np.ndarray, second: np.ndarray, warp: np.ndarray, blur: int, ste
 
     The second image's rim is left out, since a rotation fills it with a flat colour.
     """
-    rim, start = len(second) // 10, warp.astype(np.float32)
+    rim = len(second) // 10
+    start = warp.astype(np.float32)
     start[:, 2] += start[:, :2].sum(1) * rim
     stop = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, steps, 3e-3)
     try:

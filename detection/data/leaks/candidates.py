@@ -7,13 +7,17 @@ import numpy as np
 
 from detection.base.seeds import rng_for
 
-SIDE, CELLS, DIMENSIONS = 32, 8, 96
+SIDE = 32
+CELLS = 8
+DIMENSIONS = 96
 TURNS = 8
 """The ways to mirror a square and to turn it by right angles."""
-NEIGHBOURS, MIN_SIMILARITY = 3, 0.42
+NEIGHBOURS = 3
+MIN_SIMILARITY = 0.42
 TRIALS = 1024
 """How many altered copies are made to learn which features such changes leave alone."""
-LIST_SIZE, LISTS_SEARCHED = 1000, 6
+LIST_SIZE = 1000
+LISTS_SEARCHED = 6
 
 
 def turned(pixels: np.ndarray, turn: int) -> np.ndarray:
@@ -50,10 +54,12 @@ def _altered(grey: np.ndarray, aspect: float, rng: np.random.Generator) -> np.nd
     if rng.random() < 0.15:  # Some tools enlarge the frame to hold the whole rotated photo.
         low = high = -abs(np.sin(angle)) * np.array([1 / aspect, aspect]) * SIDE / 2
     rotation = np.array([[np.cos(angle), np.sin(angle) / aspect], [-np.sin(angle) * aspect, np.cos(angle)]])
-    linear, centre = rotation * (1 - (low + high) / SIDE), np.full(2, (SIDE - 1) / 2)
+    linear = rotation * (1 - (low + high) / SIDE)
+    centre = np.full(2, (SIDE - 1) / 2)
     warp = np.column_stack([linear, centre + (low - high) / 2 - linear @ centre])
     toned = 255 * (grey.astype(np.float32) / 255) ** 2 ** rng.uniform(-0.6, 0.6)
-    flags, fill = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, 255.0 * (rng.random() < 0.3)
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    fill = 255.0 * (rng.random() < 0.3)
     return cv2.warpAffine(toned, warp, (SIDE, SIDE), flags=flags, borderValue=fill)
 
 
@@ -110,7 +116,8 @@ def candidates(greys: Sequence[np.ndarray], aspects: Sequence[float]) -> list[tu
     `greys` are from `small_grey`, and `aspects` are the photos' widths over their heights.
     """
     descriptors = _descriptors(greys, aspects)
-    known, queries = descriptors[:, 0], descriptors.reshape(-1, DIMENSIONS)
+    known = descriptors[:, 0]
+    queries = descriptors.reshape(-1, DIMENSIONS)
     found: list[tuple[float, int, int, int]] = []
     for members, asking in _lists(known, queries):
         for block in np.array_split(asking, len(asking) // 512 + 1) if len(members) else ():
@@ -120,10 +127,12 @@ def candidates(greys: Sequence[np.ndarray], aspects: Sequence[float]) -> list[tu
                 scores = alike[np.arange(len(block)), best]
                 alike[np.arange(len(block)), best] = -1
                 near = scores > MIN_SIMILARITY
-                block, alike = block[near], alike[near]
+                block = block[near]
+                alike = alike[near]
                 columns = (scores[near], block // TURNS, members[best[near]], block % TURNS)
                 found += zip(*(column.tolist() for column in columns), strict=True)
-    taken, pairs = np.zeros(len(greys), int), dict[tuple[int, int], tuple[int, int, int]]()
+    taken = np.zeros(len(greys), int)
+    pairs = dict[tuple[int, int], tuple[int, int, int]]()
     for _, a, b, turn in sorted(found, reverse=True):
         if a != b and taken[a] < NEIGHBOURS:
             taken[a] += 1

@@ -22,7 +22,8 @@ class Thumbnails:
 
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
-        self._records, self._greys = list[Record](), list[np.ndarray]()
+        self._records = list[Record]()
+        self._greys = list[np.ndarray]()
 
     def add(self, record: Record, pixels: np.ndarray) -> None:
         self._file.write(pixels.tobytes())
@@ -44,7 +45,8 @@ class Thumbnails:
         return np.column_stack([corners.reshape(-1, 4) * SIDE, [box.label for box in largest]])
 
     def _aligned(self, a: int, b: int, turn: int = 0, panned: bool = False) -> Alignment | None:
-        first, second = relief(np.ascontiguousarray(turned(self._greys[a], turn))), relief(self._greys[b])
+        first = relief(np.ascontiguousarray(turned(self._greys[a], turn)))
+        second = relief(self._greys[b])
         warp = coarse_warp(first, second, panned)
         return None if warp is None else Alignment(self._pixels(a, turn), self._pixels(b), warp)
 
@@ -57,7 +59,8 @@ class Thumbnails:
     def copies(self) -> Iterator[tuple[int, int]]:
         """An image's candidates are tried in order, until one has its scene and yet is no copy."""
         self._file.flush()
-        aspects, settled = [record.width / record.height for record in self._records], set[int]()
+        aspects = [record.width / record.height for record in self._records]
+        settled = set[int]()
         for a, b, turn in candidates(self._greys, aspects):
             if a not in settled and (alignment := self._aligned(a, b, turn)):
                 if self._is_copy(alignment, a, b, turn):

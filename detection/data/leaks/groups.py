@@ -53,7 +53,8 @@ def find_groups(
     records: Sequence[Record], digests: Sequence[str], thumbnails: Thumbnails, pattern: str | None, has_logs: bool
 ) -> Groups:
     """The user's `pattern` takes the place of every guess about clips. Copies are always sought."""
-    ids, own = [record.id for record in records], [record.group for record in records]
+    ids = [record.id for record in records]
+    own = [record.group for record in records]
     copies = [*_same(digests), *thumbnails.copies(), *_same(names.originals(ids))]
     if pattern is not None:
         clips = names.matches(ids, pattern)
@@ -61,7 +62,8 @@ def find_groups(
             raise InputError(f"{setting('group')}: {pattern!r} matches no image's path, such as {ids[0]}")
         frames = _same(clips)
     elif has_logs:
-        clips, frames = own, []
+        clips = own
+        frames = []
     else:
         clips = own if any(own) else names.clips(ids)
         known = _components(len(ids), [*copies, *_same(clips)])

@@ -40,7 +40,8 @@ def _home(id: str) -> str:
 def originals(ids: Sequence[str]) -> list[str | None]:
     """For each file whose name marks it as a copy, and for the photo itself: a key that they share."""
     names = list(map(_name, ids))
-    bases, plain = [ALTERED.sub("", name) for name in names], set(names)
+    bases = [ALTERED.sub("", name) for name in names]
+    plain = set(names)
     # `cat_aug_1` and `cat_aug_2` may be copies of two photos. `cat7_aug_1` and `cat7_aug_2` are not.
     bases = [b if b in plain or NUMBERED.search(b) else name for b, name in zip(bases, names, strict=True)]
     keys = [f"{_home(id)}/{base}" for id, base in zip(ids, bases, strict=True)]
@@ -52,7 +53,8 @@ def originals(ids: Sequence[str]) -> list[str | None]:
 
 
 def _clip(id: str) -> str | None:
-    name, home = ALTERED.sub("", _name(id)), _home(id)
+    name = ALTERED.sub("", _name(id))
+    home = _home(id)
     if found := FRAME_OF_A_CLIP.fullmatch(name):
         clip = found["clip"] or found["file"] or found["numbered"]
         return None if PLAIN_FOLDER.fullmatch(clip.lower()) else f"{home}/{clip}".lstrip("/")

@@ -22,7 +22,8 @@ def _differences(alignment: Alignment) -> np.ndarray:
     errors = []
     for colours, grey, other in zip(pair, greys, greys[::-1], strict=True):
         terms = cv2.merge([colours, grey * grey / 255, np.full_like(grey, 128)]).reshape(-1, 5)
-        some, wanted = terms[fitted].astype(float), other.ravel()[fitted]
+        some = terms[fitted].astype(float)
+        wanted = other.ravel()[fitted]
         weights = np.linalg.solve(some.T @ some + np.eye(5), some.T @ wanted)
         error = other - (terms @ weights.astype(np.float32)).reshape(SIDE, SIDE)
         errors.append(np.abs(error - cv2.blur(error, (9, 9))))
@@ -61,12 +62,14 @@ def lasting_share(alignment: Alignment, first: np.ndarray, second: np.ndarray, m
     overlaps it by `min_iou` and holds something that looks the same.
     """
     boxes = np.vstack([_moved(first[:, :4], alignment.warp), second[:, :4]])
-    labels, sides = np.concatenate([first[:, 4], second[:, 4]]), np.arange(len(boxes)) >= len(first)
+    labels = np.concatenate([first[:, 4], second[:, 4]])
+    sides = np.arange(len(boxes)) >= len(first)
     windows = list(map(_window, boxes))
     seen = [at for at, window in enumerate(windows) if (part := alignment.shared[window]).size and part.mean() > 0.6]
     if not seen:
         return 1.0
-    differences, outside = _differences(alignment), alignment.shared.copy()
+    differences = _differences(alignment)
+    outside = alignment.shared.copy()
     for window in windows:
         outside[window] = False
     usual = float(np.percentile(differences[outside], 98)) if outside.sum() > SIDE else 0.5
@@ -75,7 +78,8 @@ def lasting_share(alignment: Alignment, first: np.ndarray, second: np.ndarray, m
     pictures = warped(alignment.thumbnails[0], alignment.warp), alignment.thumbnails[1]
 
     def lasts(at: int) -> bool:
-        part, other = differences[windows[at]], int(counterparts[at].argmax())
+        part = differences[windows[at]]
+        other = int(counterparts[at].argmax())
         if (part > limit).sum() <= part.size // 25:
             return True
         return counterparts[at, other] >= min_iou and _look_alike(pictures, boxes[sorted((at, other))])

@@ -18,7 +18,9 @@ ENDS = {"prev": "", "next": ""}
 def _annotation(thing: Thing, camera: str, sample: str, token: str) -> dict[str, Any]:
     """A scene's x is to the camera's right and its y ahead. The car stands at the origin, facing along x."""
     turn = math.radians(CAMERA_YAWS[camera]) - math.pi / 2
-    cos, sin, half = math.cos(turn), math.sin(turn), (thing.heading + turn) / 2
+    cos = math.cos(turn)
+    sin = math.sin(turn)
+    half = (thing.heading + turn) / 2
     length, width, height = thing.kind.metres
     return {
         "token": token,
@@ -34,7 +36,8 @@ def _annotation(thing: Thing, camera: str, sample: str, token: str) -> dict[str,
 
 def _add_sample(tables: Tables, root: Path, scene: str, camera: str, night: bool, rain: bool, seed: int) -> None:
     """Each sample has one camera, so that no object is seen twice."""
-    token, name = token_of(scene, camera), f"samples/{camera}/{scene}__{camera}.jpg"
+    token = token_of(scene, camera)
+    name = f"samples/{camera}/{scene}__{camera}.jpg"
     image, things = draw_scene(rng_for("scene", seed, scene, camera), camera, night, rain)
     (root / name).parent.mkdir(parents=True, exist_ok=True)
     image.save(root / name, quality=92)
@@ -52,12 +55,15 @@ def render_nuscenes(root: Path, images: int, seed: int = 0) -> None:
     """Write `images` frames, a quarter of them in scenes that have the names of nuScenes' validation scenes."""
     from nuscenes.utils import splits
 
-    tables, cameras = fixed_tables(), list(CAMERA_YAWS)
+    tables = fixed_tables()
+    cameras = list(CAMERA_YAWS)
     del tables["object_ann"], tables["surface_ann"]
     held_out = min(images // 4, len(cameras) * len(splits.val))
     for names, count in (([f"drawn-{at}" for at in range(images)], images - held_out), (splits.val, held_out)):
         for at, first in enumerate(range(0, count, len(cameras))):
-            scene, night, rain = names[at], at % 4 == 1, at % 4 == 3
+            scene = names[at]
+            night = at % 4 == 1
+            rain = at % 4 == 3
             words = "Night, drawn" if night else "Rain, drawn" if rain else "Drawn"
             tables["log"].append({"token": token_of(scene), "logfile": scene})
             tables["scene"].append(

@@ -9,7 +9,9 @@ from PIL import Image, ImageDraw
 from detection.data.streets.things import KINDS, LAMP, PAINTS, RED, Block, Colour, Kind
 
 SIZE = (320, 180)
-FOCAL, HORIZON, CAMERA_HEIGHT = 250.0, 70.0, 2.0
+FOCAL = 250.0
+HORIZON = 70.0
+CAMERA_HEIGHT = 2.0
 CAMERA_YAWS = {
     "CAM_FRONT": 0,
     "CAM_FRONT_LEFT": 55,
@@ -71,7 +73,8 @@ def place_things(rng: np.random.Generator, yaw: float) -> list[Thing]:
             y = rng.uniform(1, 2.1) * (4.2 + 0.9 * kind.metres[0] + 0.8 * kind.metres[2])
             heading = math.pi / 2 - yaw + math.pi * rng.integers(2) + rng.normal(0, 0.25)
             thing = Thing(kind, rng.uniform(-0.6, 0.6) * y, y, heading, PAINTS[rng.integers(len(PAINTS))])
-            box, others = thing.bounds(), [other.bounds() for other in things]
+            box = thing.bounds()
+            others = [other.bounds() for other in things]
             hidden = max((max(_overlap(box, other), _overlap(other, box)) for other in others), default=0)
             if hidden < 0.3 and _overlap(box, np.array([0, 0, *SIZE])) > 0.6:
                 things.append(thing)
@@ -84,12 +87,15 @@ def _backdrop(rng: np.random.Generator, yaw: float, night: bool) -> Image.Image:
     v, u = (np.mgrid[: SIZE[1] * OVERSAMPLE, : SIZE[0] * OVERSAMPLE] + 0.5) / OVERSAMPLE
     y = FOCAL * CAMERA_HEIGHT / np.maximum(v - HORIZON, 1e-3)
     x = (u - SIZE[0] / 2) * y / FOCAL
-    across, along = x * math.cos(yaw) - y * math.sin(yaw), x * math.sin(yaw) + y * math.cos(yaw)
+    across = x * math.cos(yaw) - y * math.sin(yaw)
+    along = x * math.sin(yaw) + y * math.cos(yaw)
     pixels = np.full((*v.shape, 3), rng.uniform(92, 120))
     verge = abs(across) > 8
-    pixels[verge & (along > 0)], pixels[verge & (along <= 0)] = (95, 135, 80), (175, 165, 145)
+    pixels[verge & (along > 0)] = (95, 135, 80)
+    pixels[verge & (along <= 0)] = (175, 165, 145)
     dashes = (abs(abs(across) - 2) < 0.1) & ((along + rng.uniform(0, 5)) % 5 < 2.5)
-    pixels[dashes & (along > 0)], pixels[dashes & (along <= 0)] = (225, 225, 220), (220, 195, 90)
+    pixels[dashes & (along > 0)] = (225, 225, 220)
+    pixels[dashes & (along <= 0)] = (220, 195, 90)
     sky = v <= HORIZON
     pixels[sky] = (np.array([110, 160, 220]) + v[sky, None] * (1.2, 0.8, 0.2)) * (0.3 if night else 1)
     for left in range(0, SIZE[0], 32):
@@ -131,7 +137,8 @@ def draw_scene(
     rng: np.random.Generator, camera: str, night: bool, rain: bool = False
 ) -> tuple[Image.Image, list[Thing]]:
     yaw = math.radians(CAMERA_YAWS[camera])
-    image, things = _backdrop(rng, yaw, night), place_things(rng, yaw)
+    image = _backdrop(rng, yaw, night)
+    things = place_things(rng, yaw)
     if rain:
         image = _rained_on(image)
     for thing in things:

@@ -102,7 +102,8 @@ def render_nuimages(root: Path, images: int, seed: int = 0) -> None:
         tables = fixed_tables()
         for first in range(0, count, FRAMES_PER_LOG):
             start = FIRST_LOG + timedelta(days=day, hours=21 if day % 4 == 1 else 11)
-            log, day = f"drawn-{start:%Y-%m-%d-%H-%M-%S%z}", day + 1
+            log = f"drawn-{start:%Y-%m-%d-%H-%M-%S%z}"
+            day = day + 1
             about = {"logfile": log, "vehicle": "drawn", "date_captured": f"{start:%Y-%m-%d}", "location": "drawn"}
             tables["log"].append({"token": token_of(log), **about})
             for at, camera in enumerate(list(CAMERA_YAWS)[: count - first]):

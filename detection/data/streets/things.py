@@ -5,8 +5,14 @@ from dataclasses import dataclass
 Colour = tuple[int, int, int]
 Span = tuple[float, float]
 
-DARK, GLASS, WHITE, SKIN = (28, 28, 32), (70, 100, 125), (235, 235, 230), (205, 160, 130)
-ORANGE, YELLOW, RED, LAMP = (245, 120, 25), (235, 190, 25), (215, 35, 35), (255, 250, 190)
+DARK = (28, 28, 32)
+GLASS = (70, 100, 125)
+WHITE = (235, 235, 230)
+SKIN = (205, 160, 130)
+ORANGE = (245, 120, 25)
+YELLOW = (235, 190, 25)
+RED = (215, 35, 35)
+LAMP = (255, 250, 190)
 PAINTS = ((190, 40, 40), (45, 80, 175), (215, 215, 220), (60, 130, 85), (150, 150, 160), (120, 60, 140))
 
 

@@ -29,7 +29,8 @@ def apply_deltas(xyxy: Tensor, deltas: Tensor) -> Tensor:
 
 def iou_and_giou(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     """For xyxy boxes [..., 4] that broadcast against each other."""
-    (ax1, ay1, ax2, ay2), (bx1, by1, bx2, by2) = a.unbind(-1), b.unbind(-1)
+    (ax1, ay1, ax2, ay2) = a.unbind(-1)
+    (bx1, by1, bx2, by2) = b.unbind(-1)
     overlap = (ax2.minimum(bx2) - ax1.maximum(bx1)).relu() * (ay2.minimum(by2) - ay1.maximum(by1)).relu()
     union = (ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1) - overlap
     hull = (ax2.maximum(bx2) - ax1.minimum(bx1)) * (ay2.maximum(by2) - ay1.minimum(by1))

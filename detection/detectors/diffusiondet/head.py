@@ -25,7 +25,8 @@ class DynamicInteraction(nn.Module):
     def __init__(self, width: int, inner: int, cells: int) -> None:
         super().__init__()
         self.matrices = nn.Linear(width, 2 * width * inner)
-        self.inner_norm, self.outer_norm = nn.LayerNorm(inner), nn.LayerNorm(width)
+        self.inner_norm = nn.LayerNorm(inner)
+        self.outer_norm = nn.LayerNorm(width)
         self.out = _normed(cells * width, width, bias=True)
 
     def forward(self, feature: Tensor, rois: Tensor) -> Tensor:
@@ -40,7 +41,8 @@ class DynamicInteraction(nn.Module):
 class Stage(nn.Module):
     def __init__(self, settings: DiffusionDetSettings, classes: int) -> None:
         super().__init__()
-        width, hidden = settings.backbone.width, settings.feedforward_width
+        width = settings.backbone.width
+        hidden = settings.feedforward_width
         self.attention = nn.MultiheadAttention(width, settings.heads, batch_first=True)
         self.interaction = DynamicInteraction(width, settings.dynamic_width, settings.pool**2)
         self.feedforward = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, width))
@@ -48,7 +50,8 @@ class Stage(nn.Module):
         self.modulation = nn.Sequential(nn.SiLU(), nn.Linear(4 * width, 2 * width))
         self.class_tower = _normed(width, width, bias=False)
         self.box_tower = nn.Sequential(*(_normed(width, width, bias=False) for _ in range(3)))
-        self.to_logits, self.to_deltas = nn.Linear(width, classes), nn.Linear(width, 4)
+        self.to_logits = nn.Linear(width, classes)
+        self.to_deltas = nn.Linear(width, 4)
         nn.init.constant_(self.to_logits.bias, math.log(PRIOR / (1 - PRIOR)))
 
     def start_still(self) -> None:
@@ -76,7 +79,8 @@ class Stage(nn.Module):
 class Head(nn.Module):
     def __init__(self, settings: DiffusionDetSettings, classes: int) -> None:
         super().__init__()
-        self.settings, width = settings, settings.backbone.width
+        self.settings = settings
+        width = settings.backbone.width
         self.time = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, 4 * width))
         self.stages = nn.ModuleList(Stage(settings, classes) for _ in range(settings.stages))
         for parameter in self.parameters():
@@ -93,7 +97,9 @@ class Head(nn.Module):
         time = self.time(torch.cat([angles.sin(), angles.cos()], 1))
         pool = Pooler(maps, self.settings.pool, self.settings.pool_samples, self.settings.level_size)
         images = torch.arange(len(xyxy), device=xyxy.device).repeat_interleave(xyxy.shape[1])
-        feature, all_logits, all_boxes = None, [], []
+        feature = None
+        all_logits = []
+        all_boxes = []
         for stage in self.stages:
             rois = pool(xyxy.flatten(0, 1), images)
             if feature is None:

@@ -16,7 +16,8 @@ def _padded(targets: Sequence[Target], frame: Tensor) -> tuple[Tensor, Tensor]:
     truth = frame.new_tensor([0, 0, 1, 1]).repeat(len(targets), most, 1)
     labels = torch.full(truth.shape[:2], -1, device=frame.device)
     for image, (boxes, classes) in enumerate(targets):
-        truth[image, : len(boxes)], labels[image, : len(boxes)] = boxes, classes
+        truth[image, : len(boxes)] = boxes
+        labels[image, : len(boxes)] = classes
     return truth, labels
 
 
@@ -44,8 +45,10 @@ def set_loss(
     """
     stages = len(logits)
     truth, labels = _padded(targets, frame)
-    truth, labels = truth.repeat(stages, 1, 1), labels.repeat(stages, 1)
-    logits, xyxy = logits.flatten(0, 1).float(), xyxy.flatten(0, 1)
+    truth = truth.repeat(stages, 1, 1)
+    labels = labels.repeat(stages, 1)
+    logits = logits.flatten(0, 1).float()
+    xyxy = xyxy.flatten(0, 1)
     owner = match(logits, xyxy, truth, labels, frame)
     image, proposal = (owner >= 0).nonzero(as_tuple=True)
     box = owner[image, proposal]
@@ -54,7 +57,8 @@ def set_loss(
     wanted[image, proposal, labels[image, box]] = 1
     focal = sigmoid_focal_loss(logits, wanted, ALPHA, GAMMA)
     focal = (focal if covered is None else focal * covered).view(stages, -1).sum(1)
-    found, true = xyxy[image, proposal], truth[image, box]
+    found = xyxy[image, proposal]
+    true = truth[image, box]
     geometry = L1_WEIGHT * ((found - true) / frame).abs().sum(1) + GIOU_WEIGHT * (1 - iou_and_giou(found, true)[1])
 
     matched = (owner >= 0).view(stages, -1).sum(1).clamp(min=1)

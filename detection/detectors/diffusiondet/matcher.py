@@ -5,8 +5,11 @@ from torch import Tensor
 
 from detection.detectors.diffusiondet.boxes import iou_and_giou
 
-CLASS_WEIGHT, L1_WEIGHT, GIOU_WEIGHT = 2.0, 5.0, 2.0
-ALPHA, GAMMA = 0.25, 2.0
+CLASS_WEIGHT = 2.0
+L1_WEIGHT = 5.0
+GIOU_WEIGHT = 2.0
+ALPHA = 0.25
+GAMMA = 2.0
 BEST_IOUS = 5
 CENTRE_RADIUS = 2.5
 
@@ -25,7 +28,8 @@ def match(logits: Tensor, xyxy: Tensor, truth: Tensor, labels: Tensor, frame: Te
     cost = CLASS_WEIGHT * focal + L1_WEIGHT * torch.cdist(xyxy / frame, truth / frame, p=1) - GIOU_WEIGHT * giou
 
     # How far each proposal's centre is from each box's, in that box's widths or heights.
-    centre, true_centre = (xyxy[..., :2] + xyxy[..., 2:]) / 2, (truth[..., :2] + truth[..., 2:]) / 2
+    centre = (xyxy[..., :2] + xyxy[..., 2:]) / 2
+    true_centre = (truth[..., :2] + truth[..., 2:]) / 2
     offset = (centre[:, :, None] - true_centre[:, None]).abs() / (truth[..., 2:] - truth[..., :2])[:, None]
     reach = offset[..., 0].maximum(offset[..., 1])
     near_any = ((reach < CENTRE_RADIUS) & real[:, None]).any(2, keepdim=True)

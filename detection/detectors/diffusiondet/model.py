@@ -81,17 +81,20 @@ class DiffusionDet(Detector):
 
     def predict(self, images: Tensor, seeds: Sequence[int]) -> list[Prediction]:
         maps, frame = self._encode(images)
-        scale, count = self.settings.signal_scale, self.inference.boxes
+        scale = self.settings.signal_scale
+        count = self.inference.boxes
         generators = [torch.Generator().manual_seed(seed) for seed in seeds]
 
         def noise() -> Tensor:
             return torch.stack([torch.randn(count, 4, generator=generator) for generator in generators]).to(frame)
 
-        signal, pooled = noise(), []
+        signal = noise()
+        pooled = []
         times = sampling_times(self.inference.steps)
         for time, next_time in zip(times, [*times[1:], None], strict=True):
             logits, xyxy = self.head(maps, signal_to_xyxy(signal, scale, frame), frame.new_full((len(images),), time))
-            probability, xyxy = logits[-1].float().sigmoid(), xyxy[-1]
+            probability = logits[-1].float().sigmoid()
+            xyxy = xyxy[-1]
             scores, best = probability.flatten(1).topk(count)
             classes = probability.shape[2]
             # Every step joins the pool. The authors' code leaves out the last.

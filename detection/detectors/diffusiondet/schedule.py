@@ -22,6 +22,7 @@ def sampling_times(steps: int) -> list[int]:
 
 def ddim_weights(time: int, next_time: int) -> tuple[float, float, float]:
     """With eta = 1, the weights of the clean box, the implied noise and fresh noise at `next_time`."""
-    now, then = float(ALPHA_BAR[time]), float(ALPHA_BAR[next_time])
+    now = float(ALPHA_BAR[time])
+    then = float(ALPHA_BAR[next_time])
     sigma = math.sqrt((1 - now / then) * (1 - then) / (1 - now))
     return math.sqrt(then), math.sqrt(max(1 - then - sigma**2, 0.0)), sigma

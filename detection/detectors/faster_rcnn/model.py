@@ -20,7 +20,8 @@ class _RoIAlign(MultiScaleRoIAlign):
     def forward(self, maps: dict[str, Tensor], boxes: list[Tensor], shapes: list[tuple[int, int]]) -> Tensor:
         if boxes[0].device.type != "cpu":
             return super().forward(maps, boxes, shapes)
-        levels, images = [maps[name] for name in self.featmap_names], torch.tensor(list(map(len, boxes)))
+        levels = [maps[name] for name in self.featmap_names]
+        images = torch.tensor(list(map(len, boxes)))
         pool = Pooler(levels, self.output_size[0], self.sampling_ratio, self.canonical_scale, aligned=False)
         return pool(torch.cat(boxes), torch.repeat_interleave(images)).transpose(1, 2).unflatten(2, self.output_size)
 
@@ -30,7 +31,8 @@ class FasterRCNN(Detector):
 
     def __init__(self, settings: FasterRCNNSettings, class_names: Sequence[str]) -> None:
         super().__init__(settings, class_names)
-        stages, width = settings.backbone.stages, settings.backbone.width
+        stages = settings.backbone.stages
+        width = settings.backbone.width
         levels = stages + (stages == 4)  # The full pyramid has a fifth level, for proposals only.
         self.model = faster_rcnn.FasterRCNN(
             Pyramid(settings.backbone, extra_level=levels > stages),

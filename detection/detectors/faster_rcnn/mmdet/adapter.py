@@ -70,7 +70,8 @@ class MMDetector(Detector):
         """Train and predict once on noise, so that a missing operation shows now and not after days."""
         from mmcv.ops import batched_nms
 
-        images, box = torch.rand(2, 3, 128, 128), torch.tensor([[16.0, 16, 96, 96]])
+        images = torch.rand(2, 3, 128, 128)
+        box = torch.tensor([[16.0, 16, 96, 96]])
         self.train().loss(images, [(box, torch.tensor([0]))] * 2).backward()
         with torch.no_grad():
             self.eval().predict(images, [0, 0])

@@ -29,16 +29,20 @@ def _read(name: str) -> dict[str, Any]:
 
 def _resize(model: dict[str, Any], settings: FasterRCNNSettings) -> None:
     """At the settings' defaults, this changes nothing."""
-    stages, width = settings.backbone.stages, settings.backbone.width
-    depth, levels = int(settings.backbone.name.removeprefix("resnet")), stages + (stages == 4)
-    strides, channels = [4 << i for i in range(levels)], [(256 if depth >= 50 else 64) << i for i in range(stages)]
+    stages = settings.backbone.stages
+    width = settings.backbone.width
+    depth = int(settings.backbone.name.removeprefix("resnet"))
+    levels = stages + (stages == 4)
+    strides = [4 << i for i in range(levels)]
+    channels = [(256 if depth >= 50 else 64) << i for i in range(stages)]
     model["data_preprocessor"]["pad_size_divisor"] = strides[stages - 1]
     model["backbone"].update(depth=depth, num_stages=stages, out_indices=tuple(range(stages)))
     model["backbone"].update(strides=(1, 2, 2, 2)[:stages], dilations=(1,) * stages)
     model["neck"].update(in_channels=channels, out_channels=width, num_outs=levels)
     model["rpn_head"].update(in_channels=width, feat_channels=width)
     model["rpn_head"]["anchor_generator"].update(scales=[settings.anchor / 4], strides=strides)
-    extractor, head = model["roi_head"]["bbox_roi_extractor"], model["roi_head"]["bbox_head"]
+    extractor = model["roi_head"]["bbox_roi_extractor"]
+    head = model["roi_head"]["bbox_head"]
     extractor.update(out_channels=width, featmap_strides=strides[:stages], finest_scale=1.75 * settings.anchor)
     extractor["roi_layer"]["output_size"] = settings.pool
     head.update(in_channels=width, fc_out_channels=settings.head_width, roi_feat_size=settings.pool)
