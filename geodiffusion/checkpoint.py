@@ -95,7 +95,7 @@ def save_generator(generator: Generator, folder: Path) -> None:
     ):
         if part is not None:
             part.save_pretrained(folder / name)
-            config = read_json(folder / name / "config.json")  # Where a part came from is no business of a reader's.
+            config = read_json(folder / name / "config.json")  # It would name a local path, and checkpoints are shared.
             write_json(folder / name / "config.json", {k: v for k, v in config.items() if k != "_name_or_path"})
     if generator.canvas is not None:
         save_file(generator.canvas.state_dict(), folder / "canvas.safetensors")

@@ -53,7 +53,9 @@ def levels_of(pixels: np.ndarray) -> Levels:
     some = pixels[::step, ::step].astype(float)
     some = some[np.isfinite(some) & (np.abs(some) < 1e30)]  # Rasters mark a missing value with the lowest float.
     low, high = np.quantile(some, [TAIL, 1 - TAIL]) if some.size else (0, 0)
-    if some.size and high - low < np.ptp(some) / 50:  # The few outliers are all there is to see.
+    if (
+        some.size and high - low < np.ptp(some) / 50
+    ):  # The image is flat apart from those few pixels, so they are its content.
         low, high = some.min(), some.max()
     return Levels(float(low), float(high), pixels.dtype.kind == "f")
 

@@ -14,7 +14,7 @@ def run(context: StageContext) -> Summary:
     draw = context.job.draw
     assert budget is not None and draw is not None
     train = Shards(context.input("train"), "train")
-    # Driving logs are sampled by image, as the paper does. A budget of whole logs would be much less varied.
+    # Driving logs are sampled by image. A budget of whole logs would be much less varied.
     groups = None if train.header.has_logs else [record.group for record in train.records]
     ids = budget_ids([record.id for record in train.records], budget, draw, groups)
     chosen = set(ids)

@@ -28,7 +28,7 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
         EOFError,
         RuntimeError,
         UnicodeError,
-    ) as error:  # A password is RuntimeError.
+    ) as error:  # zipfile raises RuntimeError for a password.
         raise InputError(f"{path} is not a readable zip: {error}") from None
 
 

@@ -124,7 +124,7 @@ def _layout(evidence: _Evidence, usual: Convention | None, units: str, name: obj
     if usual is None or (by_area and usual not in by_area):
         options = by_area or readings
         fitting = [each for each in options if misfits[each] <= min(map(misfits.__getitem__, options)) + 0.02]
-        if units == "pixels" and readings[0] in fitting:  # Nobody who writes pixels starts from the centre unasked.
+        if units == "pixels" and readings[0] in fitting:  # Centres in pixels are too rare to count as a rival reading.
             fitting = [each for each in fitting if each.layout != "cxcywh"]
         if len(fitting) == 1:
             return fitting[0]
