@@ -11,16 +11,18 @@ stages:
         - real
         - subset
       audit: true
+      trial: false
       versions:
         stamp: 1
         ingest: 2
         split: 2
+        trial: 1
         encode: 1
         finetune: 1
         judge: 1
         sample: 1
         audit: 2
-        paste: 1
+        paste: 2
         repeat: 1
         train: 1
         fidelity: 1
@@ -82,6 +84,7 @@ stages:
       - artifacts/stamp/version-judge
       - artifacts/stamp/source-judge
       - artifacts/stamp/version-faster_rcnn
+      - artifacts/stamp/settings-equal
       - artifacts/contents/ingest/train
     outs:
       - artifacts/judge
@@ -177,6 +180,7 @@ stages:
       - artifacts/stamp/version-${item.detector}
       - artifacts/stamp/version-${item.arm}
       - artifacts/stamp/source-${item.detector}
+      - artifacts/stamp/settings-equal
       - artifacts/stamp/settings-mix-${item.arm}
       - artifacts/contents/split-${item.budget}-${item.draw}
       - artifacts/${item.arm}/data/${item.budget}-${item.draw}

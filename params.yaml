@@ -1,4 +1,4 @@
-# The `cpu` preset. Small models that a laptop trains in minutes.
+# The `demo` preset. Small models that learn the drawn street scenes in minutes. It is not planned.
 # Most experiments change only the lists at the top, and data.path. docs/settings.md says more of each key.
 
 budgets: [25, 100]              # How much of the real training data each experiment gets, in whole percents.
@@ -7,6 +7,7 @@ detectors: [faster_rcnn, diffusiondet]  # The detectors to train. (faster_rcnn, 
 seeds: [0]                      # Each seed repeats the detectors, and an interval needs several.
 draws: [0]                      # Each draw repeats the choice of images, the generator and its samples too.
 rule: equal                     # How arms are kept comparable. (equal, paper)
+trial: false                    # Before a run pays for a generator, check that the first detector can learn the real data, and stop if not.
 
 # The dataset, and how it is read and split.
 data:
@@ -32,6 +33,9 @@ verdict:
   detector: faster_rcnn         # Its detector. (faster_rcnn, diffusiondet)
   arm: subset                   # The arm that it compares with real. (real, subset, full, paste, repeat)
   budget: smallest              # Its budget: a percent, or smallest.
+  metric: mAP                   # What every comparison is measured by. (mAP, AP50, AP75)
+  classes: null                 # The classes that it is averaged over.
+  smallest_gain: 1.0            # The smallest gain that would be of use to you, in points.
   published: null               # Show the paper's figures for this dataset in the report.
 
 # How detectors are scored.
@@ -45,6 +49,15 @@ evaluate:
 augment:
   flip: 0.5                     # The chance of a left-right flip.
   shift: [0.16, 0.28]           # The furthest shift, as fractions of width and height.
+
+# What every detector gets under the rule equal, as a practitioner would train it.
+equal:
+  zoom: [0.7, 1.4]              # Each image is enlarged by a factor from this range.
+  colour: 0.25                  # The largest change of brightness, contrast and saturation.
+  flip_vertical: 0.0            # The chance that an image is turned upside down.
+  mosaic: 0.5                   # The chance that an image shares its frame with three others.
+  average: true                 # Keep an average of the weights over about the last tenth of the steps, unless train.ema sets another.
+  hide_unlabelled: true         # Paint out crowds, ignored regions and the slivers of objects that a crop cuts off, so that none is taught as background.
 
 # The diffusion model that draws the boxes named in its prompt.
 generator:
@@ -64,7 +77,8 @@ generator:
 
 # How the generator learns from the real images.
 finetune:
-  steps: 700                    # Gradient steps, whatever the budget.
+  steps: 700                    # Gradient steps.
+  steps_images: null            # The number of real images that steps is right for.
   epochs: null                  # Passes over the budget's real images.
   batch: 4                      # Images in each step.
   optimizer: muon               # The optimiser. (adamw, sgd, muon)
@@ -83,6 +97,7 @@ finetune:
     w: 2.0                      # How much more a box's cells weigh than the background's.
     p: 0.2                      # How much more small boxes weigh than large ones.
     normalize: true             # Scale each image's weights to a mean of 1.
+    unnamed: 1.0                # The factor on the weight of objects that the prompt does not name: crowds, and boxes past its length.
   tune: all                     # Which weights move. (all, tokens, lora)
   lora_rank: 16                 # The rank of those updates.
   freeze_tokens: false          # Keep the location tokens at their start, as one of the paper's ablations does.
@@ -97,6 +112,7 @@ layouts:
     rarity: 1.0                 # 0 picks classes as often as they occur, and 1 picks all alike.
     favour: {}                  # A factor on that for each class that you name, such as {bus: 3}.
   min_area: 0.002               # Boxes under this fraction of the image are not asked for.
+  keep_aspect: false            # Store each image in the shape of its real source.
   rearrange: 0.5                # The share of a layout's boxes that give way to another of their class, elsewhere.
   real_backgrounds: 0.0         # The share of images that are inpainted into the real one.
   redraw: 0.5                   # The share of such an image's objects that are redrawn.
@@ -136,7 +152,7 @@ fidelity:
   dinov2: facebook/dinov2-small  # A DINOv2 model for a second distance, or null.
   dinov2_side: 112              # The side of the images that it sees, a multiple of 14.
 
-# The paste arm, which pastes the budget's own objects into its images.
+# The paste arm, which pastes the budget's own objects into its images: rescaled, flipped and feathered.
 paste:
   per_image: 64                 # New images for each real one.
   enough: 1300                  # Make fewer for each image once there would be this many in all.
@@ -145,6 +161,7 @@ paste:
     rarity: 1.0                 # 0 picks classes as often as they occur, and 1 picks all alike.
     favour: {}                  # A factor on that for each class that you name, such as {bus: 3}.
   size: [128, 96]               # The width and height of its images.
+  keep_aspect: false            # Scale each image to fit size, upright or on its side, and stretch none.
 
 # The repeat arm, which shows images that hold rare classes more often.
 repeat:
@@ -152,19 +169,24 @@ repeat:
 
 # Faster R-CNN.
 faster_rcnn:
-  size: [128, 96]               # Every image is stretched to this width and height.
+  size: [128, 96]               # Every image is scaled to this width and height.
+  keep_aspect: false            # Scale each image to fit size, upright or on its side, and stretch none.
+  crop_size: null               # Train on crops of this width and height.
+  tile_size: null               # Detect in overlapping tiles of this width and height.
   backbone:                     # An ImageNet ResNet with frozen batch norm, or a Swin transformer, under a feature pyramid.
     name: resnet18              # The architecture. (resnet18, resnet34, resnet50, resnet101, swin_tiny, swin_small, swin_base)
     weights: timm/resnet18.a1_in1k  # A timm repository on Hugging Face, or a safetensors file with timm's key names.
     stages: 2                   # How many residual stages are kept, from 2 to 4.
     width: 64                   # The pyramid's channels.
+    lr_factor: 1.0              # Its pretrained layers learn at this share of the rate.
   start: null                   # Your own weights to start from, in place of ImageNet's.
   jitter:                       # Multi-scale and crop augmentation.
     scale: [1.0, 1.0]           # Each batch is seen at the detector's size times a factor from this range.
     crop: 0.0                   # The chance that an image is first cut to a window of 60 to 100% of each side.
   repeat_threshold: 0.0         # Repeat-factor sampling in every arm, as LVIS recipes have it.
   train:                        # How long and how fast a model trains.
-    steps: 400                  # Gradient steps, whatever the budget.
+    steps: 400                  # Gradient steps.
+    steps_images: null          # The number of real images that steps is right for.
     epochs: null                # Passes over the budget's real images.
     batch: 4                    # Images in each step.
     optimizer: adamw            # The optimiser. (adamw, sgd, muon)
@@ -179,6 +201,8 @@ faster_rcnn:
   anchor: 8                     # The anchors' side at stride 4, in pixels.
   proposals: 100                # Regions kept in an image at test time.
   rois: 64                      # Regions sampled in an image for the head's loss.
+  positives: 0.25               # The largest share of those that lie on objects.
+  shared_boxes: false           # All classes share the head's box regression, so that rare ones learn it from the others.
   pool: 5                       # Cells along each side of a pooled region.
   head_width: 256               # The width of the box head's layers.
   detections: 100               # The most detections in an image.
@@ -186,19 +210,24 @@ faster_rcnn:
 
 # DiffusionDet.
 diffusiondet:
-  size: [128, 96]               # Every image is stretched to this width and height.
+  size: [128, 96]               # Every image is scaled to this width and height.
+  keep_aspect: false            # Scale each image to fit size, upright or on its side, and stretch none.
+  crop_size: null               # Train on crops of this width and height.
+  tile_size: null               # Detect in overlapping tiles of this width and height.
   backbone:                     # An ImageNet ResNet with frozen batch norm, or a Swin transformer, under a feature pyramid.
     name: resnet18              # The architecture. (resnet18, resnet34, resnet50, resnet101, swin_tiny, swin_small, swin_base)
     weights: timm/resnet18.a1_in1k  # A timm repository on Hugging Face, or a safetensors file with timm's key names.
     stages: 2                   # How many residual stages are kept, from 2 to 4.
     width: 48                   # The pyramid's channels.
+    lr_factor: 1.0              # Its pretrained layers learn at this share of the rate.
   start: null                   # Your own weights to start from, in place of ImageNet's.
   jitter:                       # Multi-scale and crop augmentation.
     scale: [1.0, 1.0]           # Each batch is seen at the detector's size times a factor from this range.
     crop: 0.0                   # The chance that an image is first cut to a window of 60 to 100% of each side.
   repeat_threshold: 0.0         # Repeat-factor sampling in every arm, as LVIS recipes have it.
   train:                        # How long and how fast a model trains.
-    steps: 1000                 # Gradient steps, whatever the budget.
+    steps: 1000                 # Gradient steps.
+    steps_images: null          # The number of real images that steps is right for.
     epochs: null                # Passes over the budget's real images.
     batch: 2                    # Images in each step.
     optimizer: muon             # The optimiser. (adamw, sgd, muon)
@@ -223,19 +252,24 @@ diffusiondet:
 
 # The Faster R-CNN that measures fidelity.
 judge:
-  size: [128, 96]               # Every image is stretched to this width and height.
+  size: [128, 96]               # Every image is scaled to this width and height.
+  keep_aspect: false            # Scale each image to fit size, upright or on its side, and stretch none.
+  crop_size: null               # Train on crops of this width and height.
+  tile_size: null               # Detect in overlapping tiles of this width and height.
   backbone:                     # An ImageNet ResNet with frozen batch norm, or a Swin transformer, under a feature pyramid.
     name: resnet18              # The architecture. (resnet18, resnet34, resnet50, resnet101, swin_tiny, swin_small, swin_base)
     weights: timm/resnet18.a1_in1k  # A timm repository on Hugging Face, or a safetensors file with timm's key names.
     stages: 2                   # How many residual stages are kept, from 2 to 4.
     width: 64                   # The pyramid's channels.
+    lr_factor: 1.0              # Its pretrained layers learn at this share of the rate.
   start: null                   # Your own weights to start from, in place of ImageNet's.
   jitter:                       # Multi-scale and crop augmentation.
     scale: [1.0, 1.0]           # Each batch is seen at the detector's size times a factor from this range.
     crop: 0.0                   # The chance that an image is first cut to a window of 60 to 100% of each side.
   repeat_threshold: 0.0         # Repeat-factor sampling in every arm, as LVIS recipes have it.
   train:                        # How long and how fast a model trains.
-    steps: 400                  # Gradient steps, whatever the budget.
+    steps: 400                  # Gradient steps.
+    steps_images: null          # The number of real images that steps is right for.
     epochs: null                # Passes over the budget's real images.
     batch: 4                    # Images in each step.
     optimizer: adamw            # The optimiser. (adamw, sgd, muon)
@@ -250,6 +284,8 @@ judge:
   anchor: 8                     # The anchors' side at stride 4, in pixels.
   proposals: 100                # Regions kept in an image at test time.
   rois: 64                      # Regions sampled in an image for the head's loss.
+  positives: 0.25               # The largest share of those that lie on objects.
+  shared_boxes: false           # All classes share the head's box regression, so that rare ones learn it from the others.
   pool: 5                       # Cells along each side of a pooled region.
   head_width: 256               # The width of the box head's layers.
   detections: 100               # The most detections in an image.
@@ -260,7 +296,7 @@ watch_source: false             # Also rerun a stage when the code that it impor
 # How the work meets the hardware.
 runtime:
   device: auto                  # Where models run. (auto, cpu, cuda)
-  precision: fp32               # Of training and sampling. (fp32, bf16, fp16)
+  precision: auto               # Of training and sampling. (auto, fp32, bf16, fp16)
   compile: false                # On a GPU, run the generator through torch.compile.
   jobs: 2                       # The most stages that run side by side.
   processes: 1                  # Processes, and so GPUs, that one training or sampling stage spans.

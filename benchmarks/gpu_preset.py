@@ -16,9 +16,11 @@ from benchmarks.blanks import write_base, write_resnet50
 from benchmarks.measure import show
 from benchmarks.stages import FINETUNE, SPLIT, change, run, workspace
 from detection.base.files import read_json, write_json
+from flows.running.estimate import measure
 from tasks.engine.progress import Progress, timed
 from tasks.graph import Job
-from tasks.planning.estimate import Estimator
+from tasks.planning.costs import cost
+from tasks.planning.preview import preview
 
 COPIES = {"train": 8, "val": 4}
 DETECTOR = "{backbone: {weights: resnet50.safetensors}, train: {steps: 40, epochs: null, lr: 1.0e-5}}"
@@ -90,8 +92,9 @@ def main() -> None:
         for job in JOBS:
             _measure(job)
         if args.estimate:
-            estimator = Estimator(params, Path.cwd(), Path("trial"))
-            show("estimated seconds", **{job.slug: estimator.cost(job).seconds for job in JOBS})
+            data = preview(params, Path.cwd(), Path("trial"), True, lambda _: 100)
+            speeds = measure(JOBS, params, data, Path.cwd())
+            show("estimated seconds", **{job.slug: cost(job, params, data.sizes, speeds).seconds for job in JOBS})
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from tasks.params import load_params
 
 def _demo(folder: Path) -> None:
     """Overhead is the time before the first stage and after the last, and each stage's time outside its own work."""
-    create(folder, "cpu", None)
+    create(folder, "demo", None)
     seconds, _ = measured(["geodiffusion", "run"], folder)
     with sqlite3.connect(folder / ".geodiffusion/prefect/prefect.db") as database:
         spans = [

@@ -27,7 +27,7 @@ def change(*settings: str) -> Params:
 
 
 @contextlib.contextmanager
-def workspace(*settings: str, preset: str = "cpu") -> Iterator[Params]:
+def workspace(*settings: str, preset: str = "demo") -> Iterator[Params]:
     prepare_environment()
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(tempfile.mkdtemp(dir=scratch)):
         Path("params.yaml").write_text(preset_text(preset))

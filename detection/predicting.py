@@ -53,7 +53,8 @@ def detect_in_photos(
     (out / "overlays").mkdir()
     for name, path in photos.items():
         photo = read_photo(path, pixel_range=detector.pixel_range)
-        [found] = detector.detect([Record(name, *photo.size)], [decode(photo.data, detector.size)])
+        record = Record(name, *photo.size)
+        [found] = detector.detect([record], [decode(photo.data, detector.input_size(record))])
         image = {"image_id": int(path.stem) if path.stem.isdecimal() else name, "file_name": name}
         for (x1, y1, x2, y2), score, label in zip(
             found.xyxy.tolist(), found.scores.tolist(), found.labels, strict=True

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ PRESETS = ("smoke", "cpu", "gpu", "nuimages", "nuscenes", "coco", "lvis")
 FORMATS = ("auto", "coco", "voc", "yolo", "kitti", "bdd100k", "huggingface", "nuimages", "nuscenes")
 LAYOUTS = ("xywh", "xyxy", "cxcywh")
 UNITS = ("pixels", "fractions", "percent")
+MAX_HOURS = 10_000
+HOURS = "how long the run may take (default: as last given, or 1 for the cpu preset and 12 for gpu)"
 FIRST_CLASS = "if boxes number the classes by their place in the list: the first one's number"
 
 
@@ -24,6 +27,13 @@ def _whole(text: str) -> int:
     if not text.isdecimal():
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number")
     return int(text)
+
+
+def _hours(text: str) -> float:
+    with suppress(ValueError):
+        if 0 < float(text) <= MAX_HOURS:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of hours above 0 and up to {MAX_HOURS}, such as 1.5")
 
 
 def _first_class(text: str) -> int | str:
@@ -59,8 +69,13 @@ def parser() -> argparse.ArgumentParser:
         return added.add_argument
 
     add = command("init", "experiment", "make a workspace: git, DVC, dvc.yaml and params.yaml", "DIR")
-    add("--preset", choices=PRESETS, default="cpu", help="the starting settings (default: cpu)")
+    add("--preset", choices=PRESETS, help="the starting settings (default: gpu if there is a GPU, else cpu)")
     add("--data", type=Path, metavar="PATH", help="a dataset's folder or annotation file (default: drawn scenes)")
+    add("--hours", type=_hours, metavar="H", help=HOURS)
+
+    add = command("plan", "experiment", "fit params.yaml to the data, this machine and the time")
+    add("--hours", type=_hours, metavar="H", help=HOURS)
+    add("--json", action="store_true", help='print {"hours": h, "steps": {stage: n}, ...}')
 
     add = command("run", "experiment", "run what is stale in this workspace")
     add("stage", nargs="?", default="report", metavar="STAGE", help="stop at this stage or kind of stage")

@@ -51,10 +51,11 @@ def closing_words(report: Summary) -> str:
     if report["drawn"]:
         lines.append("The scenes are drawn, not photographed.")
     if len(report["gains"]) > 1:
-        lines.append(f"\n{'Gain over real':<28}{'mAP':>6}  {'interval':<16}verdict")
+        lines.append(f"\n{'Gain over real':<28}{report['gains'][0]['metric']:>6}  {'interval':<16}verdict")
         for row in report["gains"]:
             span = "none" if row["low"] is None else f"{row['low']:+.1f} to {row['high']:+.1f}"
             name = f"{named(row):<14}{row['budget']:>5}% {marked(row['arm']):<7}"
             lines.append(f"{name}{row['gain']:+6.1f}  {span:<16}{row['verdict']}")
     page = Job("report").output.resolve() / "index.html"
-    return "\n".join([*lines, "", report["sentence"], *report["caveats"], f"Report: {page}"])
+    said = [report["sentence"], report["rival"], report["measured_with"], *report["caveats"]]
+    return "\n".join([*lines, "", *filter(None, said), f"Next: {report['next_step']}", f"Report: {page}"])

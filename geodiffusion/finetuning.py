@@ -39,12 +39,16 @@ class TrainingExamples:
             record = self._records[index]
             flip = rng.random() < self._settings.flip
             noise = self._latents.noise(rng)
-            layout = self._prompter.fit(flipped(record) if flip else record, rng)
+            record = flipped(record) if flip else record
+            layout = self._prompter.fit(record, rng)
+            named = {box.xyxy for box in layout.boxes}
+            unnamed = [box for box in record.boxes if box.xyxy not in named]
             if rng.random() < self._settings.empty_prompt:
                 layout = emptied(layout)
+                unnamed = []
             if wanted is None or place in wanted:
                 latent = self._latents.sample(record.id, flip, noise)
-                weights = loss_weights(layout, latent.shape[1], latent.shape[2], self._settings.reweighting)
+                weights = loss_weights(layout, latent.shape[1], latent.shape[2], self._settings.reweighting, unnamed)
                 examples.append(TrainingExample(layout, latent.numpy(), weights))
         return examples
 

@@ -28,10 +28,13 @@ class Request:
     """If any, only these are painted, into the real image that the layout came from."""
     untouched: tuple[Box, ...] = ()
     """That real image's objects which the prompt does not name. They keep their pixels, and so their labels."""
+    stored_size: tuple[int, int] | None = None
+    """If the image is not stored at the size that it is drawn at."""
 
     @property
     def labels(self) -> Record:
-        return self.layout.with_boxes([*self.layout.boxes, *self.untouched])
+        labels = self.layout.with_boxes([*self.layout.boxes, *self.untouched])
+        return resized(labels, self.stored_size) if self.stored_size else labels
 
 
 def bare_layout(source: Record, id: str, size: tuple[int, int], seed: int) -> Record:
@@ -111,6 +114,12 @@ class Augmenter:
         untouched = (*(box for box in whole.boxes if (box.label, box.xyxy) not in named), *regions)
         return Request(layout, layout.boxes[: len(chosen)], untouched)
 
+    def _stored_size(self, source: Record) -> tuple[int, int] | None:
+        """The source's shape, with as many pixels as were drawn."""
+        scale = (self._size[0] * self._size[1] / (source.width * source.height)) ** 0.5
+        size = (max(round(source.width * scale), 1), max(round(source.height * scale), 1))
+        return size if self._settings.keep_aspect and size != self._size else None
+
     def requests(self, draw: int) -> list[Request]:
         requests = []
         for source in self._sources:
@@ -123,7 +132,7 @@ class Augmenter:
                 request = self._inpainted(whole, regions, rng) if inpaint else self._anew(whole, rng)
                 self.dropped["crowd or ignored boxes"] += 0 if inpaint else len(regions)
                 if request.redraw if inpaint else request.layout.boxes:
-                    requests.append(request)
+                    requests.append(replace(request, stored_size=self._stored_size(source)))
                 else:
                     self.dropped["layouts left with no box to draw"] += 1
         return requests

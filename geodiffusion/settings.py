@@ -67,6 +67,9 @@ class Reweighting(Settings):
     """How much more small boxes weigh than large ones."""
     normalize: bool = True
     """Scale each image's weights to a mean of 1."""
+    unnamed: Fraction = 1.0
+    """The factor on the weight of objects that the prompt does not name: crowds, and boxes past its length. 1 is the
+    paper, and teaches the generator to draw objects that have no box."""
 
 
 class Finetune(Recipe):
@@ -140,6 +143,8 @@ class Layouts(Extras):
 
     min_area: Fraction = 0.002
     """Boxes under this fraction of the image are not asked for."""
+    keep_aspect: bool = False
+    """Store each image in the shape of its real source. The generator itself works at one size."""
     rearrange: Fraction = 0.0
     """The share of a layout's boxes that give way to another of their class, elsewhere."""
     real_backgrounds: Fraction = 0.0

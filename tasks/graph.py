@@ -45,20 +45,35 @@ STAGES = {
     "stamp": Stage(1),
     "ingest": Stage(2, sections=("data",), stamps=("source-data",)),
     "split": Stage(2, "data", ("train", "groups")),
+    "trial": Stage(
+        1,
+        None,
+        ("train", "val", "baseline"),
+        ("{detector}", "rule", "augment"),
+        ("version-{detector}", "version-train", "source-{detector}", "settings-equal", "settings-test-{detector}"),
+        "one",
+    ),
     "encode": Stage(1, None, ("images",), (), ("source-generator", "settings-encode"), "one"),
     "finetune": Stage(
         1, "generator", ("real", "encode"), ("generator", "finetune"), ("source-generator",), "processes"
     ),
-    "judge": Stage(1, None, ("train",), ("judge", "augment"), ("source-judge", "version-faster_rcnn"), "processes"),
+    "judge": Stage(
+        1,
+        None,
+        ("train",),
+        ("judge", "augment"),
+        ("source-judge", "version-faster_rcnn", "settings-equal"),
+        "processes",
+    ),
     "sample": Stage(1, "data", ("real", "generator"), ("augment", "layouts", "sampler"), (), "processes"),
-    "audit": Stage(2, "data", ("real", "samples", "auditor"), (), ("settings-audit",), "one"),
+    "audit": Stage(2, "data", ("real", "samples", "baseline"), (), ("settings-audit",), "one"),
     **{arm.name: Stage(arm.version, "data", ("real",), (arm.name,) * bool(arm.settings)) for arm in _OWN_STAGES},
     "train": Stage(
         1,
         "detector",
         ("real", "samples"),
         ("{detector}", "rule", "augment"),
-        ("version-{detector}", "version-{arm}", "source-{detector}", "settings-mix-{arm}"),
+        ("version-{detector}", "version-{arm}", "source-{detector}", "settings-equal", "settings-mix-{arm}"),
         "processes",
     ),
     "fidelity": Stage(
@@ -170,10 +185,20 @@ class Job:
     def audit(self) -> Path:
         return replace(self, kind="audit").output
 
+    @property
+    def urgency(self) -> int:
+        """Of the stages that are ready, the lowest starts first."""
+        return list(STAGES).index(self.kind)
+
+    @property
+    def waits_for_trial(self) -> bool:
+        """The generator's stages do, and so do the trainings that are of no use without a competent baseline."""
+        return self.kind in ("encode", "judge", "finetune") or (self.kind == "train" and self.arm != BASELINE.name)
+
     def upstream(self, name: str) -> "Job | None":
         """The job that makes an input. None for a folder of many jobs' outputs."""
         match name:
-            case "ingest" | "train" | "images" | "groups" | "held_out":
+            case "ingest" | "train" | "val" | "images" | "groups" | "held_out":
                 return Job("ingest")
             case "real":  # The budget's images, or all the training images if the job has no budget.
                 return self.split if self.budget else Job("ingest")
@@ -185,7 +210,7 @@ class Job:
                 return self.extra_data
             case "detector":
                 return replace(self, kind="train")
-            case "auditor":
+            case "baseline":
                 return replace(self, kind="train", arm=BASELINE.name)
         return None
 
@@ -193,7 +218,7 @@ class Job:
         """The path that DVC watches for an input. `split` is the held-out one that is scored."""
         parts = CONTENTS / "ingest"
         match name:
-            case "train" | "images" | "groups":
+            case "train" | "val" | "images" | "groups":
                 return parts / name
             case "held_out":
                 return parts / split
@@ -231,18 +256,24 @@ class Entry:
     """By axis, a key of the settings that lists its values, or the values."""
 
 
+def _first(axis: str) -> str:
+    return f"${{{axis}s[0]}}"
+
+
 def _entry(name: str, kind: str, *axes: str, **fixed: Any) -> Entry:
     matrix: dict[str, str | list[str]] = {axis: fixed.pop(f"{axis}s", f"{axis}s") for axis in axes}
     cells: dict[str, Any] = {axis: f"${{item.{axis}}}" for axis in axes}
     return Entry(name, Job(kind, **cells, **fixed), matrix)
 
 
-def entries(arm_names: Sequence[str], audit: bool) -> Iterator[Entry]:
+def entries(arm_names: Sequence[str], audit: bool, trial: bool) -> Iterator[Entry]:
     """For an experiment with these arms. An audit's stages exist only while `audit.by` names a detector."""
     arms = [arm for arm in ARMS.values() if arm.name in arm_names]
     generated = [arm.name for arm in arms if arm.generator]
     yield from (_entry(kind, kind) for kind in ("stamp", "ingest"))
     yield _entry("split", "split", "budget", "draw")
+    if trial:
+        yield _entry("trial", "trial", **{axis: _first(axis) for axis in AXES if axis != "arm"})
     if generated:
         yield from (_entry(kind, kind) for kind in ("encode", "judge"))
     for arm in arms:
@@ -254,7 +285,7 @@ def entries(arm_names: Sequence[str], audit: bool) -> Iterator[Entry]:
         elif arm in _OWN_STAGES:
             yield _entry(arm.name, arm.name, "budget", "draw", arm=arm.name)
     if generated and audit:
-        yield _entry("audit", "audit", *AXES[:4], detectors="audit.by", arms=generated, seed="${seeds[0]}")
+        yield _entry("audit", "audit", *AXES[:4], detectors="audit.by", arms=generated, seed=_first("seed"))
     yield from (_entry(kind, kind, *AXES) for kind in ("train", "evaluate"))
     yield _entry("report_arm", "report_arm", "arm")
     yield _entry("report", "report")
@@ -263,16 +294,16 @@ def entries(arm_names: Sequence[str], audit: bool) -> Iterator[Entry]:
 def jobs(params: Params) -> dict[str, Job]:
     """Every job of an experiment, by the name that DVC gives it, in an order in which they can run."""
     found = {}
-    for entry in entries(params.arms, audit=True):
+    for entry in entries(params.arms, audit=True, trial=params.has_trial):
         values = [params.at(key) if isinstance(key, str) else key for key in entry.matrix.values()]
         for cell in product(*values):
             axes: dict[str, Any] = dict(zip(entry.matrix, cell, strict=True))
-            job = replace(entry.job, **axes)
+            axes |= {axis: getattr(params, f"{axis}s")[0] for axis in AXES if getattr(entry.job, axis) == _first(axis)}
             name = f"{entry.name}@{_joined(*cell)}" if cell else entry.name
-            found[name] = replace(job, seed=params.seeds[0]) if job.kind == "audit" else job
+            found[name] = replace(entry.job, **axes)
 
     def place(job: Job) -> float:
-        is_auditor = job.kind == "train" and job.arm == BASELINE.name
-        return list(STAGES).index("sample" if is_auditor else job.kind)
+        is_baseline = job.kind == "train" and job.arm == BASELINE.name
+        return list(STAGES).index("split") + 0.5 if is_baseline else job.urgency
 
     return dict(sorted(found.items(), key=lambda item: place(item[1])))

@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError, create_model, field_validator, mode
 
 from detection.base.documents import MAX_YAML_BYTES, load_text, parse_yaml
 from detection.base.errors import InputError
-from detection.data.settings import Augment, Blend, Count, Data, Fraction, Natural, Rule, Settings
+from detection.data.settings import Augment, Blend, Count, Data, Fraction, Natural, Positive, Rule, Settings, Strong
 from detection.detectors import DETECTORS
 from detection.detectors.faster_rcnn import FasterRCNNSettings
 from geodiffusion.settings import Finetune, GeneratorSettings, Layouts, Sampler
@@ -104,8 +104,21 @@ class Verdict(Settings):
     """The arm that it compares with `real`."""
     budget: Literal["smallest"] | Percent = "smallest"
     """Its budget: a percent, or `smallest`."""
+    metric: Literal["mAP", "AP50", "AP75"] = "mAP"
+    """What every comparison is measured by."""
+    classes: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    """The classes that it is averaged over. Null takes those with at least 10 held-out boxes."""
+    smallest_gain: Positive = 1.0
+    """The smallest gain that would be of use to you, in points. An interval that ends below it shows that there is no
+    useful gain."""
     published: Literal["nuimages", "coco"] | None = None
     """Show the paper's figures for this dataset in the report."""
+
+    @field_validator("classes", mode="before")
+    @classmethod
+    def _names_are_text(cls, names: Any) -> Any:
+        """Some datasets name their classes by numbers, which YAML does not read as text."""
+        return [str(name) if type(name) is int else name for name in names] if isinstance(names, list) else names
 
     @field_validator("arm")
     @classmethod
@@ -128,12 +141,15 @@ class Params(_ArmsAndDetectors):
     draws: tuple[Natural, ...]
     """Each draw repeats the choice of images, the generator and its samples too."""
     rule: Rule
-    """How arms are kept comparable. With `equal`, all have the same steps, batch, flips and shifts. With `paper`,
+    """How arms are kept comparable. With `equal`, all have the same steps, batch and augmentation. With `paper`,
     synthetic images enlarge the batch, and images are only flipped."""
+    trial: bool = False
+    """Before a run pays for a generator, check that the first detector can learn the real data, and stop if not."""
     data: Data
     verdict: Verdict
     evaluate: Evaluate
     augment: Augment
+    equal: Strong = Strong()
     generator: GeneratorSettings = OPTIONAL
     finetune: Finetune = OPTIONAL
     layouts: Layouts = OPTIONAL
@@ -196,6 +212,10 @@ class Params(_ArmsAndDetectors):
         for part in inner:
             value = value and value.get(part)
         return value
+
+    @property
+    def has_trial(self) -> bool:
+        return self.trial and BASELINE.name in self.arms and any(ARMS[arm].generator for arm in self.arms)
 
     def inference(self, detector: str) -> Any:
         """A detector's test-time settings, if it has any."""

@@ -45,7 +45,10 @@ SHARED = [
 EXPERIMENTS = {
     "small": [
         f"arms=[{', '.join(ARMS)}]",
-        "layouts={real_backgrounds: 0.5, rearrange: 0.5, placing: {added: 1}}",
+        "layouts={real_backgrounds: 0.5, rearrange: 0.5, placing: {added: 1}, keep_aspect: true}",
+        "faster_rcnn={size: [96, 96], keep_aspect: true, crop_size: [64, 48], tile_size: [64, 96], shared_boxes: true}",
+        "faster_rcnn.backbone.lr_factor=0.5",
+        "trial=true",
     ],
     "stable diffusion": [
         "generator={base: ../base, conditioning: tokens}",
@@ -57,7 +60,7 @@ EXPERIMENTS = {
         "audit={by: [faster_rcnn], seen: 1.0, sure: 1.0}",
     ],
 }
-ROUNDED = ("digest", "generator", "resampled", "generator_seconds", "generator_hours", "caveats", "sentence")
+ROUNDED = ("digest", "generator", "problem", "generator_seconds", "generator_hours", "caveats", "sentence")
 """Values that follow from exact bytes, or from the clock."""
 
 
@@ -112,7 +115,7 @@ def sketch(job):
             made.about(name, [each.scores[:3].mean() for each in found], 2e-3)
             made.about(f"{name} boxes", [each.xyxy[:20].mean(0) for each in found], 1.0)
         elif path.name in ("summary.json", "ids.json", "detector.json", "generator.json", "doubts.json"):
-            made.data(name, read_json(path), 0.05 if job.kind in ("evaluate", "fidelity") else 1e-6)
+            made.data(name, read_json(path), 0.05 if job.kind in ("evaluate", "fidelity", "trial") else 1e-6)
         elif splits := splits_in(path):
             shards = Shards(path, splits[0])
             made.data(name, [asdict(record) for record in shards.records], 1e-6)

@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from detection.base.seeds import seed_for
+from detection.data.record import Record
+from detection.data.shards import Header
 
 
-def budget_ids(ids: Sequence[str], percent: int, draw: int, groups: Sequence[str | None] | None = None) -> list[str]:
+def budget_ids(ids: Sequence[str], percent: float, draw: int, groups: Sequence[str | None] | None = None) -> list[str]:
     """`percent` of the ids, rounded up, in whole groups. Within a draw, every budget contains the smaller ones."""
     members = defaultdict(list)
     for id, group in zip(ids, groups or ids, strict=True):
@@ -18,3 +20,9 @@ def budget_ids(ids: Sequence[str], percent: int, draw: int, groups: Sequence[str
             break
         chosen += members[group]
     return sorted(chosen)
+
+
+def budget_of(train: Sequence[Record], header: Header, percent: float, draw: int) -> list[str]:
+    """Driving logs are sampled by image. A budget of whole logs would be much less varied."""
+    groups = None if header.has_logs else [record.group for record in train]
+    return budget_ids([record.id for record in train], percent, draw, groups)

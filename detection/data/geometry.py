@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from PIL import Image
 
 from detection.data.record import Box, Record
 
@@ -21,17 +20,18 @@ MIRRORED_VIEWS = {
 
 
 def mapped(box: Box, sx: float, sy: float, dx: float = 0.0, dy: float = 0.0) -> Box:
-    """Apply x → sx·x + dx and y → sy·y + dy. A negative `sx` mirrors."""
+    """Apply x → sx·x + dx and y → sy·y + dy. A negative factor mirrors."""
     x1, y1, x2, y2 = box.xyxy
     left, right = sorted((x1 * sx + dx, x2 * sx + dx))
+    top, bottom = sorted((y1 * sy + dy, y2 * sy + dy))
     corners = box.corners_3d
     if corners is not None:
         points = np.reshape(corners, (8, 2)) * (sx, sy) + (dx, dy)
         # A mirror swaps the object's own left and right.
         corners = tuple(points[np.arange(8) ^ int(sx < 0)].ravel().tolist())
     area = box.annotated_area
-    area = None if area is None else area * abs(sx) * sy
-    return Box(box.label, (left, y1 * sy + dy, right, y2 * sy + dy), area, box.crowd, box.ignore, corners)
+    area = None if area is None else area * abs(sx * sy)
+    return Box(box.label, (left, top, right, bottom), area, box.crowd, box.ignore, corners)
 
 
 def clipped(box: Box, width: float, height: float) -> Box:
@@ -42,6 +42,14 @@ def clipped(box: Box, width: float, height: float) -> Box:
     x1, x2 = (float(min(max(x, 0), width)) for x in (x1, x2))
     y1, y2 = (float(min(max(y, 0), height)) for y in (y1, y2))
     return replace(box, xyxy=(x1, y1, x2, y2))
+
+
+def fitted(image: tuple[int, int], size: tuple[int, int], keep_aspect: bool = True) -> tuple[int, int]:
+    """The size that an image is scaled to. With its aspect ratio kept, it just fits `size`, upright or on its side."""
+    if not keep_aspect:
+        return size
+    scale = min(max(size) / max(image), min(size) / min(image))
+    return max(round(image[0] * scale), 1), max(round(image[1] * scale), 1)
 
 
 def resized(record: Record, size: tuple[int, int]) -> Record:
@@ -77,7 +85,7 @@ def shifted(record: Record, dx: int, dy: int) -> Record:
 
 @dataclass(frozen=True)
 class Move:
-    """A flip and then a shift in whole pixels, for labels and pixels alike."""
+    """A flip and then a shift in whole pixels."""
 
     flip: bool
     dx: int
@@ -91,21 +99,6 @@ class Move:
 
     def labels(self, record: Record) -> Record:
         return shifted(flipped(record) if self.flip else record, self.dx, self.dy)
-
-    def pixels(self, image: np.ndarray) -> np.ndarray:
-        """[H, W, 3] in and out. What the shift uncovers takes the image's mean colour."""
-        source = np.asarray(Image.fromarray(image).transpose(Image.Transpose.FLIP_LEFT_RIGHT)) if self.flip else image
-        height, width = image.shape[:2]
-        out = np.empty(image.shape, image.dtype)
-        out.reshape(height, -1)[:] = np.tile(image[::8, ::8].reshape(-1, 3).mean(0).astype(np.uint8), width)
-        (to_x, from_x) = _overlap(self.dx, width)
-        (to_y, from_y) = _overlap(self.dy, height)
-        out[to_y, to_x] = source[from_y, from_x]
-        return out
-
-
-def _overlap(shift: int, side: int) -> tuple[slice, slice]:
-    return slice(max(shift, 0), side + min(shift, 0)), slice(max(-shift, 0), side - max(shift, 0))
 
 
 def covered(shape: Sequence[int], boxes: Sequence[Box], spared: Sequence[Box]) -> np.ndarray:

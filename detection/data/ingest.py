@@ -146,8 +146,7 @@ def _surveyed(source: Source, data: Data, thumbnails: Thumbnails, progress: Call
     return images
 
 
-def _own_splits(images: Sequence[_Image], source: Source) -> list[str]:
-    splits = [image.entry.split for image in images]
+def own_splits(splits: list[str], source: Source) -> list[str]:
     if "train" in splits:
         return splits
     only = "val" if "val" in splits else "test"  # The only split, whatever it is called, is all there is to learn from.
@@ -238,7 +237,8 @@ def ingest(
         records = [image.record for image in images]
         digests = [image.digest for image in images]
         groups = find_groups(records, digests, thumbnails, data.group, header.has_logs)
-    splitter = Splitter(records, digests, splits := _own_splits(images, source), groups, data, source.notes)
+    splits = own_splits([image.entry.split for image in images], source)
+    splitter = Splitter(records, digests, splits, groups, data, source.notes)
     recorded = splitter.hold_out(HeldOut.read(held_out) if held_out else HeldOut())
     records = splitter.marked()
     written = dict[str, list[Record]]()

@@ -60,3 +60,7 @@ class Stream:
             return indices(self._length, self._seed, start, stop)
         places = (divmod(at, self._length) for at in range(start, stop))
         return [int(_repeated_epoch(self._factors, self._seed, epoch)[at]) for epoch, at in places]
+
+    def some(self, count: int, rng: np.random.Generator) -> list[int]:
+        """Images at random, each as likely as the epochs make it."""
+        return [self(at, at + 1)[0] for at in rng.integers(self._length, size=count).tolist()]

@@ -20,10 +20,11 @@ HEIGHT_JITTER = 0.25
 
 @dataclass(frozen=True)
 class Donor:
-    """A real object: the index of its image, and its box at the bank's size."""
+    """A real object: the index of its image, and its box and that image's height at the bank's size."""
 
     image: int
     box: Box
+    image_height: int
 
 
 def overlap(a: Box, b: Box) -> float:
@@ -39,20 +40,29 @@ class Bank:
     which perspective ties together, and slides sideways to where there is room."""
 
     def __init__(
-        self, records: Sequence[Record], header: Header, size: tuple[int, int], settings: Placing, min_area: float = 0
+        self,
+        records: Sequence[Record],
+        header: Header,
+        size: tuple[int, int] | None,
+        settings: Placing,
+        min_area: float = 0,
+        size_jitter: float = SIZE_JITTER,
     ) -> None:
+        """With no `size`, each record keeps its own, and `place` is told the frame."""
         if unknown := settings.favour.keys() - set(header.class_names):
             raise InputError(f"favour names {min(unknown)!r}, which is no class of this dataset")
         self._size = size
+        self._size_jitter = size_jitter
         self._added = settings.added
         self._header = header
         self._donors: dict[int, list[Donor]] = defaultdict(list)
         for image, record in enumerate(records):
-            for box in resized(header.only_things(record), size).targets:
+            width, height = size or (record.width, record.height)
+            for box in resized(header.only_things(record), (width, height)).targets:
                 x1, y1, x2, y2 = box.xyxy
-                whole = min(x1, y1, size[0] - x2, size[1] - y2) > 0.5
-                if whole and box.area >= max(min_area * size[0] * size[1], 4):
-                    self._donors[box.label].append(Donor(image, box))
+                whole = min(x1, y1, width - x2, height - y2) > 0.5
+                if whole and box.area >= max(min_area * width * height, 4):
+                    self._donors[box.label].append(Donor(image, box, height))
         self._labels = sorted(self._donors)
         wanted = {name for name, factor in settings.favour.items() if factor > 1}
         self.unmet_favours = len(wanted - {header.class_names[label] for label in self._labels})
@@ -60,26 +70,30 @@ class Bank:
         favour = [settings.favour.get(header.class_names[label], 1.0) for label in self._labels]
         self._odds = np.array([len(self._donors[label]) for label in self._labels]) ** (1.0 - settings.rarity) * favour
 
-    def place(self, label: int, among: Sequence[Box], rng: np.random.Generator) -> tuple[Donor, Box] | None:
+    def place(
+        self, label: int, among: Sequence[Box], rng: np.random.Generator, frame: tuple[int, int] | None = None
+    ) -> tuple[Donor, Box] | None:
         """An object of the class and its new box, clear of the things `among`; None if there is no room."""
-        width, height = self._size
+        width, height = frame or self._size or (0, 0)
         things = [box for box in among if self._header.categories[box.label].kind == "thing"]
         for _ in range(TRIES if label in self._donors else 0):
             donor = self._donors[label][rng.integers(len(self._donors[label]))]
             x1, y1, x2, y2 = donor.box.xyxy
-            scale = 1 + rng.uniform(-SIZE_JITTER, SIZE_JITTER)
+            scale = 1 + rng.uniform(-self._size_jitter, self._size_jitter)
             across, down = (x2 - x1) * scale, (y2 - y1) * scale
             left = rng.uniform(0, 1) * (width - across)
-            top = y2 - down + rng.uniform(-HEIGHT_JITTER, HEIGHT_JITTER) * down
+            top = y2 * (height / donor.image_height) - down + rng.uniform(-HEIGHT_JITTER, HEIGHT_JITTER) * down
             box = mapped(donor.box, scale, scale, left - x1 * scale, top - y1 * scale)
             if across <= width and 0 <= top <= height - down and all(overlap(box, b) <= MAX_OVERLAP for b in things):
                 return donor, Box(label, box.xyxy, corners_3d=box.corners_3d)
         return None
 
-    def additions(self, among: Sequence[Box], rng: np.random.Generator) -> list[tuple[Donor, Box]]:
+    def additions(
+        self, among: Sequence[Box], rng: np.random.Generator, frame: tuple[int, int] | None = None
+    ) -> list[tuple[Donor, Box]]:
         placed: list[tuple[Donor, Box]] = []
         for _ in range(self._added if self._odds.sum() else 0):
             label = int(rng.choice(self._labels, p=self._odds / self._odds.sum()))
-            if found := self.place(label, [*among, *(box for _, box in placed)], rng):
+            if found := self.place(label, [*among, *(box for _, box in placed)], rng, frame):
                 placed.append(found)
         return placed

@@ -107,7 +107,10 @@ class Recipe(Settings):
     """How long and how fast a model trains."""
 
     steps: Count | None = None
-    """Gradient steps, whatever the budget. Give this or `epochs`, and set the other to null."""
+    """Gradient steps. Give this or `epochs`, and set the other to null."""
+    steps_images: Count | None = None
+    """The number of real images that `steps` is right for. A larger budget gets more steps, by the square root, and
+    none gets fewer. Null gives every budget the same."""
     epochs: Count | None = None
     """Passes over the budget's real images. Extra images do not count, so all arms get equal steps."""
     batch: Count
@@ -134,6 +137,8 @@ class Recipe(Settings):
     def _one_length(self) -> Self:
         if (self.steps is None) == (self.epochs is None):
             raise ValueError("give one of steps and epochs, and set the other to null")
+        if self.epochs:
+            self.refuse_changed("steps_images", because="steps is null")
         return self
 
     @property
@@ -141,7 +146,9 @@ class Recipe(Settings):
         return float((self.batch / (self.lr_batch or self.batch)) ** (1 if self.optimizer == "sgd" else 0.5))
 
     def total_steps(self, real_images: int) -> int:
-        return self.steps or math.ceil((self.epochs or 0) * real_images / self.batch)
+        if self.steps is None:
+            return math.ceil((self.epochs or 0) * real_images / self.batch)
+        return round(self.steps * max(real_images / (self.steps_images or real_images), 1) ** 0.5)
 
 
 class Augment(Settings):
@@ -189,6 +196,25 @@ class Jitter(Settings):
     """Each batch is seen at the detector's size times a factor from this range."""
     crop: Fraction = 0.0
     """The chance that an image is first cut to a window of 60 to 100% of each side."""
+
+
+class Strong(Settings):
+    """What every detector gets under the rule `equal`, as a practitioner would train it."""
+
+    zoom: tuple[Positive, Positive] = (1.0, 1.0)
+    """Each image is enlarged by a factor from this range."""
+    colour: Annotated[Fraction, Field(lt=1)] = 0.0
+    """The largest change of brightness, contrast and saturation."""
+    flip_vertical: Fraction = 0.0
+    """The chance that an image is turned upside down. It suits views from above, and microscopy."""
+    mosaic: Fraction = 0.0
+    """The chance that an image shares its frame with three others. The last 15% of the steps have no mosaics."""
+    average: bool = False
+    """Keep an average of the weights over about the last tenth of the steps, unless `train.ema` sets another. The
+    baseline then also keeps its weights from halfway, which show whether it was still improving."""
+    hide_unlabelled: bool = False
+    """Paint out crowds, ignored regions and the slivers of objects that a crop cuts off, so that none is taught as
+    background."""
 
 
 class Extras(Settings):

@@ -2,6 +2,8 @@
 
 import re
 from collections import OrderedDict
+from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -22,15 +24,31 @@ STD = (0.229, 0.224, 0.225)
 STAGE = re.compile(r"layer(\d|s\.\d)\.")
 
 
+class _FoldedNorm(FrozenBatchNorm2d):
+    """It only holds the statistics, which the convolution before it applies."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps
+
+
+def _conv_and_norm(conv: nn.Conv2d, norm: _FoldedNorm, maps: Tensor) -> Tensor:
+    """Scaling the kernel is much cheaper than scaling the maps, and under autocast it keeps them in half precision."""
+    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+    return conv._conv_forward(maps, conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale)
+
+
 class _ResNet(nn.Sequential):
     """The stem and the first stage are frozen, and so is every batch norm."""
 
     def __init__(self, name: str, stages: int) -> None:
-        resnet = torchvision.models.get_model(name, norm_layer=FrozenBatchNorm2d)
+        resnet = torchvision.models.get_model(name, norm_layer=_FoldedNorm)
         names = ["conv1", "bn1", "relu", "maxpool", *(f"layer{i + 1}" for i in range(stages))]
         super().__init__(OrderedDict((name, getattr(resnet, name)) for name in names))
         resnet.conv1.requires_grad_(False)
         resnet.layer1.requires_grad_(False)
+        for conv, norm in pairwise(self.modules()):
+            if isinstance(conv, nn.Conv2d) and isinstance(norm, _FoldedNorm):
+                conv.forward = partial(_conv_and_norm, conv, norm)  # type: ignore[method-assign]
         self.channels = [resnet.fc.in_features // 8 * 2**i for i in range(stages)]
 
     def forward(self, images: Tensor) -> list[Tensor]:

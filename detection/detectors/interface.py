@@ -2,6 +2,7 @@
 
 import zlib
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,19 +16,19 @@ from torchvision.ops import clip_boxes_to_image
 
 from detection.base.files import atomic_write, write_json
 from detection.base.seeds import seed_for
-from detection.data.mix import Example
+from detection.data.geometry import fitted
 from detection.data.record import Record
+from detection.data.views import Example
 from detection.detectors.kind import DetectorSettings
+from detection.detectors.tiles import Prediction, merged, tiles
 from detection.evaluation.detections import Detections
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_PER_CLASS = 300
 """Neither COCO's protocol nor LVIS's reads more detections than this for one class in one image."""
 
 Target = tuple[Tensor, Tensor]
 """Boxes [n, 4] as xyxy in input pixels, and labels [n] from 0."""
-Prediction = tuple[Tensor, Tensor, Tensor]
-"""Boxes [n, 4] as xyxy in input pixels, scores [n] in falling order, and labels [n] from 0."""
 
 
 @contextmanager
@@ -58,6 +59,9 @@ class Detector(nn.Module, ABC):
     def __init__(self, settings: DetectorSettings, class_names: Sequence[str]) -> None:
         super().__init__()
         self.size = settings.size
+        self._body_lr_factor = settings.backbone.lr_factor
+        self._keep_aspect = settings.keep_aspect
+        self._tile_size = settings.tile_size
         self.class_names = list(class_names)
         self.class_ids: Sequence[str | None] | None = None
         """The source dataset's, which `geodiffusion detect` writes again."""
@@ -69,6 +73,28 @@ class Detector(nn.Module, ABC):
     @abstractmethod
     def body(self) -> nn.Module:
         """The part that ImageNet's weights fill."""
+
+    @property
+    def max_detections(self) -> int | None:
+        """The most objects that it can find in an image or a tile, if that is known."""
+        return None
+
+    def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
+        """For the optimiser."""
+        body = set(self.body.parameters())
+        by_rate = defaultdict(list)
+        for parameter in (each for each in self.parameters() if each.requires_grad):
+            by_rate[lr * self._body_lr_factor if parameter in body else lr].append(parameter)
+        return [{"params": params, "lr": rate} for rate, params in by_rate.items()]
+
+    def input_size(self, record: Record) -> tuple[int, int]:
+        """What the record's image is scaled to before it is given to `detect`."""
+        return fitted((record.width, record.height), self.size, self._keep_aspect)
+
+    def boxes_past_cap(self, record: Record) -> int:
+        """How many of an image's objects it could not report, however good it were."""
+        windows = len(tiles(self.input_size(record), self._tile_size))
+        return max(len(record.targets) - windows * self.max_detections, 0) if self.max_detections else 0
 
     def prepare(self, records: Sequence[Record]) -> None:  # noqa: B027 (Most detectors need nothing.)
         """Called with the real training images' labels before training starts."""
@@ -95,22 +121,35 @@ class Detector(nn.Module, ABC):
             targets.append((boxes[solid], labels[solid]))
         return self.loss(images, targets)
 
+    def _predict_each(self, pixels: Sequence[np.ndarray], batch: int, seed: int) -> list[Prediction]:
+        """Images of one shape go through together, up to `batch` at a time."""
+        by_shape = defaultdict(list)
+        for at, each in enumerate(pixels):
+            by_shape[each.shape].append(at)
+        found = dict[int, Prediction]()
+        for places in (same[at : at + batch] for same in by_shape.values() for at in range(0, len(same), batch)):
+            seeds = [seed_for("detect", seed, zlib.crc32(pixels[at].tobytes())) for at in places]
+            found.update(zip(places, self.predict(self._stacked([pixels[at] for at in places]), seeds), strict=True))
+        return [found[at] for at in range(len(pixels))]
+
     @torch.inference_mode()
     def detect(self, records: Sequence[Record], pixels: Sequence[np.ndarray], seed: int = 0) -> list[Detections]:
-        """Detect in `pixels`, each [H, W, 3] at `self.size`. Boxes come back in each record's own pixels.
+        """Detect in `pixels`, each [H, W, 3] at its record's `input_size`. Boxes come back in the record's own pixels.
 
         Any noise is seeded by the pixels, so that an image gets the same detections under any name.
         """
         self.eval()
+        windows = [tiles((each.shape[1], each.shape[0]), self._tile_size) for each in pixels]
+        parts = [each[y1:y2, x1:x2] for each, some in zip(pixels, windows, strict=True) for x1, y1, x2, y2 in some]
+        found = iter(self._predict_each(parts, len(pixels), seed))
         results = []
-        found = self.predict(
-            self._stacked(pixels), [seed_for("detect", seed, zlib.crc32(each.tobytes())) for each in pixels]
-        )
-        for record, (boxes, scores, labels) in zip(records, found, strict=True):
-            scale = boxes.new_tensor([record.width / self.size[0], record.height / self.size[1]] * 2)
+        for record, each, some in zip(records, pixels, windows, strict=True):
+            boxes, scores, labels = merged(some, [next(found) for _ in some])
+            scale = boxes.new_tensor([record.width / each.shape[1], record.height / each.shape[0]] * 2)
             boxes = clip_boxes_to_image(boxes * scale, (record.height, record.width))
             solid = (boxes[:, 2:] > boxes[:, :2]).all(1)
-            rank = (torch.tril(labels[:, None] == labels[None, :]) & solid).sum(1)
+            counts = (nn.functional.one_hot(labels, len(self.class_names)) * solid[:, None]).cumsum(0)
+            rank = counts.gather(1, labels[:, None])[:, 0]
             keep = solid & (rank <= MAX_PER_CLASS)
             results.append(Detections(record.id, *(part[keep].cpu().numpy() for part in (boxes, scores, labels))))
         return results

@@ -6,11 +6,15 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
-from detection.data.settings import Count, Fraction, Jitter, Recipe, Settings, Size
+from detection.data.settings import Count, Fraction, Jitter, Positive, Recipe, Settings, Size
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from detection.detectors.interface import Detector
 
+Fitted = dict[str, tuple[Any, str]]
+"""By key, a value and the reason for it."""
 Locate = Callable[[str], str]
 """Says where a path in the settings is found."""
 
@@ -26,13 +30,22 @@ class Backbone(Settings):
     """How many residual stages are kept, from 2 to 4. Each is one pyramid level, at strides 4, 8, 16 and 32."""
     width: Count = 256
     """The pyramid's channels."""
+    lr_factor: Positive = 1.0
+    """Its pretrained layers learn at this share of the rate."""
 
 
 class DetectorSettings(Settings):
     """What every detector has. Defaults are the published sizes."""
 
     size: Size = (800, 456)
-    """Every image is stretched to this width and height."""
+    """Every image is scaled to this width and height."""
+    keep_aspect: bool = False
+    """Scale each image to fit `size`, upright or on its side, and stretch none."""
+    crop_size: Size | None = None
+    """Train on crops of this width and height. Nine in ten are made to hold an object. Null shows the whole image."""
+    tile_size: Size | None = None
+    """Detect in overlapping tiles of this width and height. Null takes each image whole. An object of up to a quarter
+    of a tile's side is whole in some tile."""
     backbone: Backbone = Backbone()
     start: str | None = None
     """Your own weights to start from, in place of ImageNet's. Give a detector's folder or a safetensors file."""
@@ -61,6 +74,14 @@ class DetectorKind(ABC):
     @abstractmethod
     def build(self, settings: Any, class_names: Sequence[str], blueprint: Mapping[str, Any]) -> "Detector":
         """A detector with random weights."""
+
+    def fitted(self, settings: Any, boxes: "np.ndarray", most_boxes: int) -> Fitted:
+        """For a plan: its own settings that suit objects of these widths and heights [n, 2], in input pixels."""
+        return {}
+
+    def fitted_inference(self, inference: Any, most_boxes: int) -> Fitted:
+        """The same for its test-time settings."""
+        return {}
 
     def model_name(self, blueprint: Mapping[str, Any]) -> str:
         """What a report calls it."""

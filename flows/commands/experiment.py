@@ -4,12 +4,40 @@ import json
 import sys
 from argparse import Namespace
 
+from detection.base.errors import InputError
+
 
 def init(args: Namespace) -> None:
+    from flows.running.gpus import usable_gpus
     from flows.workspace.home import create
+    from flows.workspace.presets import PLANNED
+    from tasks.engine.runtime import Runtime
 
-    create(args.dir, args.preset, args.data)
+    preset = args.preset or ("gpu" if args.data and usable_gpus(Runtime()) else "cpu")
+    if args.hours and preset not in PLANNED:
+        raise InputError(f"--hours: the {preset} preset is not planned, so it takes as long as it takes")
+
+    def first_plan() -> None:
+        from flows.running.planning import plan_workspace
+        from flows.workspace.plan_file import PlanRecord
+
+        PlanRecord(preset=preset, hours=args.hours).write(args.dir)
+        try:
+            print(*plan_workspace(args.dir.resolve()).lines(), sep="\n")
+        except InputError as error:  # The remedy is often a key of params.yaml, so the workspace must stay.
+            print(f"Not planned yet: {error}\nPut that right. `geodiffusion plan` or the first run then plans it.")
+
+    create(args.dir, preset, args.data, *[first_plan] if preset in PLANNED else [])
     print(f"Made the workspace {args.dir}. Its settings are in params.yaml; start it there with `geodiffusion run`.")
+
+
+def plan(args: Namespace) -> None:
+    from flows.running.planning import plan_workspace
+    from flows.workspace.home import enter, only_run
+
+    with only_run(workspace := enter()):
+        outcome = plan_workspace(workspace, args.hours)
+    print(json.dumps(outcome.as_data()) if args.json else "\n".join(outcome.lines()))
 
 
 def run(args: Namespace) -> int:

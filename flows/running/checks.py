@@ -11,6 +11,7 @@ from detection.base.errors import InputError, first_few
 from detection.base.files import read_json
 from flows.running.staleness import Planned
 from tasks.engine.digests import differences
+from tasks.engine.precision import precision_of_pairs
 from tasks.engine.sources import DETECTOR_SECTIONS, data_path, located
 from tasks.graph import Job
 from tasks.params import Params, load_params
@@ -22,6 +23,8 @@ def check_splits(params: Params) -> None:
     split = params.evaluate.split
     if not summary["splits"].get("train", {}).get("targets"):
         raise InputError("the train split has no boxes")
+    if unknown := set(params.verdict.classes or ()) - summary["classes"].keys():
+        raise InputError(f"params.yaml: verdict.classes names {min(unknown)!r}, which is no class of this dataset")
     if summary["splits"].get(split, {}).get("targets"):
         return
     if summary["splits"].get(split, {}).get("boxes") and summary["duplicates"]:
@@ -30,6 +33,19 @@ def check_splits(params: Params) -> None:
             "images, say what a clip is with data.group, or score them all the same with data.score_duplicates"
         )
     raise InputError(f"params.yaml: evaluate.split is {split}, but the dataset has no labelled {split} split")
+
+
+def check_trial(stages: Sequence[Planned]) -> None:
+    """After the trial, if any of the stale `stages` waits for it."""
+    summary = read_json(Job("trial").output / "summary.json")
+    if summary["problem"] and any("trial" in stage.after for stage in stages):
+        name = summary["detector"]
+        raise InputError(
+            f"stopped before paying for a generator: with all {summary['real_images']} real images, {name} scores "
+            f"{summary['problem']}, so no comparison would mean anything. Check the labels with `geodiffusion inspect "
+            f"ingest --html real.html`. If they are right, give it longer with `geodiffusion plan --hours H`, a larger "
+            f"{name}.size, or more images. To go on anyway: `geodiffusion run --set trial=false`"
+        )
 
 
 def settings_changed(params: Params, workspace: Path) -> str | None:
@@ -62,6 +78,18 @@ def _check_dask(address: str) -> None:
         Client(address, timeout=10).close()
     except (OSError, ValueError):
         raise InputError(f"params.yaml: runtime.dask: no scheduler answers at {address}") from None
+
+
+def check_precision(params: Params, plan: Sequence[Planned]) -> None:
+    cached = {stage.job: stage.name for stage in plan if not stage.stale}
+    asked = params.runtime.precision
+    for job in (stage.job for stage in plan if stage.job and stage.stale and asked != "auto"):
+        for pair, used in precision_of_pairs(job, params).items():
+            if used != asked and pair in cached:
+                raise InputError(
+                    f"params.yaml: runtime.precision is {asked}, but {cached[pair]} was trained in {used}, and arms "
+                    f"that are compared must share a precision: set it to auto, or list other seeds to train all anew"
+                )
 
 
 def check_stale(params: Params, stale: Sequence[Planned], workspace: Path) -> None:

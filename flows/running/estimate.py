@@ -1,61 +1,68 @@
 """`status --estimate`: hours and disk for the stale stages, on this hardware."""
 
-import contextlib
+import multiprocessing
 import os
 import shutil
-import sys
 import tempfile
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from flows.running.gpus import usable_gpus
+from flows.running.gpus import lanes_for, usable_gpus
 from flows.running.staleness import Planned
 from tasks.engine.progress import duration
+from tasks.engine.signals import stop_with_parent
 from tasks.graph import Job
-from tasks.params import load_params
+from tasks.params import Params, load_params
+from tasks.planning.costs import Cost, Speed, models_of, stage_costs, wall_seconds
+from tasks.planning.preview import Preview, preview
 
-START_SECONDS = 1.0
-SECONDS_PER_PLANNED_STAGE = 0.035
-"""What DVC adds to each stage. It reads and writes the whole graph, so that grows with the experiment."""
+MAX_SIDE_BY_SIDE = 4
+
+
+def _time_here(
+    models: list[str], settings: dict[str, Any], data: Preview, workspace: Path, environment: dict[str, str]
+) -> dict[str, Speed]:
+    stop_with_parent()
+    os.environ.update(environment)
+    from tasks.planning.timing import time_models  # Imported here because torch reads the environment as it loads.
+
+    return time_models(models, Params.model_validate(settings), data.budget, workspace)
+
+
+def measure(jobs: Iterable[Job | None], params: Params, data: Preview, workspace: Path) -> dict[str, Speed]:
+    """The speeds that these jobs' costs need. They are timed in new processes, side by side as stages will be."""
+    speeds = {"ingest": Speed(data.ingest)}
+    if models := sorted({model for job in jobs if job for model in models_of(job)}):
+        gpus = usable_gpus(params.runtime)
+        environment = params.runtime.thread_environment | ({"CUDA_VISIBLE_DEVICES": gpus[0]} if gpus else {})
+        is_large = "generator" in models and (params.generator.base or params.generator.released)
+        count = 1 if gpus or is_large else min(params.runtime.jobs, MAX_SIDE_BY_SIDE)
+        arguments = (models, params.model_dump(exclude_unset=True), data, workspace, environment)
+        with ProcessPoolExecutor(count, multiprocessing.get_context("spawn")) as pool:
+            speeds |= [pool.submit(_time_here, *arguments) for _ in range(count)][0].result()
+    return speeds
 
 
 def estimate(workspace: Path, stale: Sequence[Planned], planned: int) -> dict[str, Any]:
-    """Each stage is put on the first lane that is free once those before it are done."""
     params = load_params(workspace)
-    gpus = usable_gpus(params.runtime)
-    runtime = params.runtime
-    lanes = [0.0] * (min(runtime.jobs, len(gpus) // runtime.processes) if gpus else runtime.jobs)
-    ends = dict[str, float]()
-    kinds = defaultdict[str, float](float)
-    disk = 0.0
+    lanes = lanes_for(params.runtime, usable_gpus(params.runtime))
+    jobs = {stage.name: stage.job for stage in sorted(stale, key=lambda stage: stage.urgency)}
+    costs = dict[str, Cost]()
     if stale:
-        os.environ.update(runtime.thread_environment, **({"CUDA_VISIBLE_DEVICES": gpus[0]} if gpus else {}))
-        from tasks.planning.estimate import Cost, Estimator
-
-        with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(sys.stderr):
-            jobs = {stage.job for stage in stale}
-            estimator = Estimator(params, workspace, Path(scratch), ingested=Job("ingest") not in jobs)
-            twins = {job for job in jobs if job and job.twin and job.twin in jobs and job.slug > job.twin.slug}
-            costs = {s.name: estimator.cost(s.job) if s.job and s.job not in twins else Cost() for s in stale}
-        todo = list(stale)
-        while todo:
-            starts = {
-                s: max([min(lanes), *(ends[name] for name in s.after & costs.keys())])
-                for s in todo
-                if s.after & costs.keys() <= ends.keys()
-            }
-            todo.remove(stage := min(starts, key=lambda s: (starts[s], -costs[s.name].seconds)))
-            seconds = costs[stage.name].seconds + START_SECONDS + SECONDS_PER_PLANNED_STAGE * planned
-            ends[stage.name] = lanes[lanes.index(min(lanes))] = starts[stage] + seconds
-            kinds[stage.name.split("@")[0]] += seconds
-            disk += 2 * costs[stage.name].bytes  # Once in artifacts/, and once in DVC's cache.
+        with tempfile.TemporaryDirectory() as scratch:
+            data = preview(params, workspace, Path(scratch), "ingest" not in jobs, lambda _: max(params.budgets))
+            costs = stage_costs(jobs, planned, params, data.sizes, measure(jobs.values(), params, data, workspace))
+    kinds = defaultdict[str, float](float)
+    for name, cost in costs.items():
+        kinds[name.split("@")[0]] += cost.seconds
     return {
-        "hours": max(lanes) / 3600,
-        "side_by_side": len(lanes),
+        "hours": wall_seconds(costs, {stage.name: stage.after for stage in stale}, lanes) / 3600,
+        "side_by_side": lanes,
         "stage_hours": {kind: seconds / 3600 for kind, seconds in kinds.items()},
-        "disk_gb": disk / 1e9,
+        "disk_gb": 2 * sum(cost.bytes for cost in costs.values()) / 1e9,  # Once in artifacts/, and once in DVC's cache.
         "free_gb": shutil.disk_usage(workspace).free / 1e9,
     }
 

@@ -18,7 +18,7 @@ from prefect.task_runners import ThreadPoolTaskRunner
 from detection.base.errors import InputError
 from detection.base.files import read_json
 from flows.messages import counts, say
-from flows.running.checks import check_splits, settings_changed
+from flows.running.checks import check_splits, check_trial, settings_changed
 from flows.running.gpus import Pool
 from flows.running.prefect_adapter import release, when_done
 from flows.running.repro import BadInput, Run, repro
@@ -29,7 +29,6 @@ from tasks.engine.digests import is_whole
 from tasks.engine.progress import PREFIX, duration
 from tasks.engine.runtime import Runtime
 from tasks.engine.scratch import clear_scratch
-from tasks.graph import STAGES
 from tasks.params import Params
 
 RETRY_SECONDS = [2.0, 30.0, 300.0]
@@ -83,10 +82,6 @@ def _waits(stages: Sequence[Planned]) -> dict[str, set[str]]:
     return waits
 
 
-def _urgency(stage: Planned) -> int:
-    return list(STAGES).index(stage.job.kind) if stage.job else len(STAGES)
-
-
 def _runner(runtime: Runtime) -> Any:
     if not runtime.dask:
         return ThreadPoolTaskRunner(max_workers=runtime.jobs)
@@ -110,7 +105,7 @@ def _schedule(stages: Sequence[Planned], run: Run, params: Params, pool: Pool) -
         retry_condition_fn=_may_pass,
     )
     waits = _waits(stages)
-    todo = sorted(stages, key=_urgency)
+    todo = sorted(stages, key=lambda stage: stage.urgency)
     running: dict[str, tuple[Any, list[str]]] = {}
     done: dict[str, Any] = {}
     failures: list[str] = []
@@ -135,9 +130,13 @@ def _schedule(stages: Sequence[Planned], run: Run, params: Params, pool: Pool) -
             outcome = future.result()
             if name == "ingest":
                 check_splits(params)
+            if name == "trial":
+                check_trial(stages)
         except Exception as error:
             failures.append(str(error) if isinstance(error, InputError) else f"{name} failed: {error}")
             say(f"        {name} failed")
+            if name == "trial":
+                todo.clear()
         else:
             done[name] = future
             say(f"{f'[{len(done)}/{len(stages)}]':<7} {name} {outcome}")

@@ -54,3 +54,8 @@ class Pool:
 
     def give_back(self, gpus: list[str]) -> None:
         self._free += gpus
+
+
+def lanes_for(runtime: Runtime, gpus: list[str]) -> int:
+    """How many trainings run side by side."""
+    return min(runtime.jobs, len(gpus) // runtime.processes) if gpus else runtime.jobs

@@ -13,7 +13,7 @@ from detection.base.errors import InputError
 from detection.base.files import read_json, write_text
 from flows.disk import check_room
 from flows.messages import closing_words, say
-from flows.running.checks import check_splits, check_stale
+from flows.running.checks import check_precision, check_splits, check_stale, check_trial
 from flows.running.fork_server import fork_server
 from flows.running.gpus import Pool, usable_gpus
 from flows.running.prefect_adapter import prefect_server
@@ -21,7 +21,10 @@ from flows.running.repro import Run
 from flows.running.staleness import Planned, check_upgraded, make_plan
 from flows.workspace.dvc_adapter import drop_dead_claims, set_aside_torn_lock
 from flows.workspace.home import only_run
-from flows.workspace.params_file import edited, parse_setting
+from flows.workspace.params_file import edited, parse_setting, with_comments
+from flows.workspace.plan_file import PlanRecord, claimed, settings_digest
+from flows.workspace.schema import comment_of
+from tasks.engine.progress import duration
 from tasks.engine.scratch import STATE, clear_abandoned, clear_scratch
 from tasks.engine.sources import check_sources, data_is_absent
 from tasks.graph import ARTIFACTS, Job
@@ -32,11 +35,32 @@ def _checked_params(workspace: Path, settings: Sequence[str]) -> Params:
     """`--set` reaches the file only if the result is valid, and the workspace needs no upgrade."""
     path = workspace / "params.yaml"
     check_upgraded(workspace)
-    text, params = edited(path, list(map(parse_setting, settings))) if settings else (None, load_params(workspace))
+    changes = list(map(parse_setting, settings))
+    planned = record = PlanRecord.read(workspace)
+    if planned:
+        record, changes = claimed(planned, changes)
+    text, params = edited(path, changes) if changes else (None, load_params(workspace))
     check_sources(params, workspace)
     if text is not None:
-        write_text(path, text)
+        taken = planned.values.keys() - record.values.keys() if planned and record else set()
+        write_text(path, with_comments(text, {key: comment_of(key) for key in taken}) if taken else text)
+        if record:
+            record.write(workspace)
+    if record and record.promised_hours is None:
+        from flows.running.planning import plan_workspace  # Imported here because it is slow, and seldom needed.
+
+        say("\n".join(plan_workspace(workspace).lines()))
+        return load_params(workspace)
     return params
+
+
+def _recall_the_promise(workspace: Path, params: Params) -> None:
+    if not (record := PlanRecord.read(workspace)) or record.promised_hours is None:
+        return
+    if record.settings_digest == settings_digest(params):
+        say(f"The plan promised {duration(record.promised_hours * 3600)} for the whole experiment.")
+    else:
+        say("The settings are not as planned, so the plan's time may not hold: `geodiffusion plan` fits it again.")
 
 
 def _tidy(workspace: Path, params: Params) -> None:
@@ -97,11 +121,15 @@ def run(workspace: Path, target: str, settings: Sequence[str]) -> list[str]:
                 clear_scratch(workspace, stage.job)  # Left by plain DVC, or by settings since given up.
                 if stage.name == "ingest":
                     check_splits(params)
+                if stage.name == "trial":
+                    check_trial(stale)
         if not stale:
             say(f"Nothing to do: all {len(plan)} stages are cached.")
         else:
+            check_precision(params, plan)
             check_stale(params, stale, workspace)
             say(f"{len(stale)} stages to run, {len(plan) - len(stale)} cached, {params.runtime.jobs} at a time.")
+            _recall_the_promise(workspace, params)
             if failures := _run_stale(workspace, params, stale):
                 return failures
         if target == "report":

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from detection.base.errors import InputError, first_few
@@ -42,6 +42,10 @@ class Planned:
     @property
     def stale(self) -> bool:
         return self.why is not None
+
+    @property
+    def urgency(self) -> int:
+        return self.job.urgency if self.job else len(STAGES)
 
 
 def _job(stage: DvcStage) -> Job | None:
@@ -127,6 +131,7 @@ def _needed(stages: Mapping[str, DvcStage], target: str) -> dict[str, frozenset[
         raise InputError(
             f"this experiment has no stage {target}: name one from `geodiffusion status`, or one of {kinds}"
         )
+    ends += ["trial"] * (target == "report" and "trial" in stages)
     needed = set(ends).union(*(ancestors[end] for end in ends))
     return {name: before for name, before in ancestors.items() if name in needed}
 
@@ -139,6 +144,20 @@ def check_upgraded(workspace: Path) -> None:
     if (workspace / UNFINISHED_UPGRADE).exists():
         raise NeedsUpgrade("an upgrade of this workspace was interrupted")
     DvcFile.read(workspace).check()
+
+
+def _behind_the_trial(plan: Mapping[str, Planned]) -> list[Planned]:
+    """While a generator has yet to be paid for, stages wait for the trial. They do not read it, so DVC cannot know."""
+    if "trial" not in plan or not any(
+        stage.stale and stage.job and stage.job.kind == "finetune" for stage in plan.values()
+    ):
+        return list(plan.values())
+    first = plan["trial"].after | {"trial"}
+    waiting = {name for name, stage in plan.items() if stage.job and stage.job.waits_for_trial}
+    return [
+        replace(stage, after=stage.after | first) if waiting & {name, *stage.after} else stage
+        for name, stage in sorted(plan.items(), key=lambda item: item[0] not in first)
+    ]
 
 
 def make_plan(workspace: Path, target: str) -> list[Planned]:
@@ -164,4 +183,4 @@ def make_plan(workspace: Path, target: str) -> list[Planned]:
                 follows = [each.name for each in stale if any(_overlap(a, b) for a in inputs for b in each.outputs)]
                 reasons = reasons or [f"it follows {first_few(follows, 1)}"] * bool(follows)
             plan[name] = Planned(name, job, ancestors, "; ".join(reasons[:2]) or None)
-    return list(plan.values())
+    return _behind_the_trial(plan)

@@ -4,7 +4,7 @@ import io
 import textwrap
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from detection.base.documents import MAX_YAML_BYTES, load_text, parse_yaml
 from detection.base.errors import InputError, first_few
 from detection.base.files import write_text
 from flows.workspace.params_file import end_of
-from tasks.arms import ARMS
+from tasks.arms import ARMS, BASELINE
 from tasks.graph import HELD_OUT, STAMP, VERSIONS, Entry, entries
 from tasks.params import Params
 
@@ -37,7 +37,7 @@ LISTS: dict[str, list[Any]] = {
         "artifacts/report/previews",
     ],
 }
-OUR_NAMES = {entry.name for entry in entries(list(ARMS), audit=True)}
+OUR_NAMES = {entry.name for entry in entries(list(ARMS), audit=True, trial=True)}
 USERS_FIELDS = ("desc", "frozen")
 
 
@@ -53,13 +53,16 @@ class Shape:
 
     arms: list[str]
     audit: bool
+    trial: bool
 
     @classmethod
     def of(cls, params: Params) -> "Shape":
-        return cls([name for name in ARMS if name in params.arms], "audit" in params.model_fields_set)
+        return cls([name for name in ARMS if name in params.arms], "audit" in params.model_fields_set, params.has_trial)
 
     def covers(self, params: Params) -> bool:
-        return set(params.arms) <= set(self.arms) and (self.audit or not params.audit.by)
+        """The trial's entry reads a detector of the baseline, so it cannot stay without that arm."""
+        has_audit = self.audit or not params.audit.by
+        return set(params.arms) <= set(self.arms) and has_audit and (BASELINE.name in params.arms or not self.trial)
 
 
 def _definition(entry: Entry) -> dict[str, Any]:
@@ -82,8 +85,8 @@ def _definition(entry: Entry) -> dict[str, Any]:
 
 
 def _definitions(shape: Shape) -> dict[str, dict[str, Any]]:
-    stages = {entry.name: _definition(entry) for entry in entries(shape.arms, shape.audit)}
-    stages["stamp"]["meta"] = {"arms": shape.arms, "audit": shape.audit, "versions": VERSIONS}
+    stages = {entry.name: _definition(entry) for entry in entries(shape.arms, shape.audit, shape.trial)}
+    stages["stamp"]["meta"] = {**asdict(shape), "versions": VERSIONS}
     return stages
 
 
@@ -124,7 +127,7 @@ class DvcFile:
         """Those that it was written for. Before files said so, every version was 1."""
         with suppress(KeyError, TypeError):
             meta = self._stages["stamp"]["meta"]
-            self.shape = Shape(list(meta["arms"]), bool(meta["audit"]))
+            self.shape = Shape(list(meta["arms"]), bool(meta["audit"]), bool(meta["trial"]))
             self.versions = dict(meta["versions"])
 
     @classmethod

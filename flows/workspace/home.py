@@ -3,7 +3,7 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from detection.base.errors import InputError
 from detection.base.files import check_empty, write_text
 from tasks.engine.scratch import STATE
 
-FOR_DRAWN_SCENES = ("smoke", "cpu")
+FOR_DRAWN_SCENES = ("smoke", "cpu", "demo")
 
 
 class Busy(InputError):
@@ -27,7 +27,7 @@ def git(folder: Path, *args: str, check: bool = True) -> bool:
     return not done.returncode
 
 
-def _fill(folder: Path, preset: str, data: Path | None) -> None:
+def _fill(folder: Path, preset: str, data: Path | None, prepare: Callable[[], None]) -> None:
     # Imported here because they are slow, and only a new workspace needs them.
     from detection.data.splits import HeldOut
     from flows.workspace import dvc_adapter
@@ -43,6 +43,7 @@ def _fill(folder: Path, preset: str, data: Path | None) -> None:
     git(folder, "init")
     dvc_adapter.init(folder)
     write_text(folder / ".dvcignore", f"/{STATE}/\n")
+    prepare()
     # `dvc exp` needs a commit to start from.
     known = all(git(folder, "var", f"GIT_{role}_IDENT", check=False) for role in ("AUTHOR", "COMMITTER"))
     author = () if known else ("-c", "user.name=geodiffusion", "-c", "user.email=geodiffusion@localhost")
@@ -50,7 +51,8 @@ def _fill(folder: Path, preset: str, data: Path | None) -> None:
     git(folder, *author, "commit", "--no-gpg-sign", "-m", f"Start an experiment from the {preset} preset")
 
 
-def create(folder: Path, preset: str, data: Path | None) -> None:
+def create(folder: Path, preset: str, data: Path | None, prepare: Callable[[], None] = lambda: None) -> None:
+    """`prepare` may change the new workspace before its first commit."""
     from detection.data.formats.detect import check_dataset
     from detection.data.formats.folder import root_of
 
@@ -65,7 +67,7 @@ def create(folder: Path, preset: str, data: Path | None) -> None:
     elif preset not in FOR_DRAWN_SCENES:
         raise InputError(f"the {preset} preset needs a dataset: give --data PATH")
     try:
-        _fill(folder, preset, data)
+        _fill(folder, preset, data, prepare)
     except BaseException:  # The folder was empty, and must be so again for a second try.
         for part in folder.glob("*"):
             shutil.rmtree(part) if part.is_dir() else part.unlink()

@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from detection.base.errors import InputError
 from detection.data.settings import NoEffect
 from tasks.params import Params, parse_params
 
+COMMENT_COLUMN = 32
 Keys = tuple[str, ...]
 
 
@@ -118,6 +119,25 @@ def with_changes(text: str, changes: list[tuple[str, Any]]) -> str:
             header = "".join(f"{line}\n" for line in text.splitlines() if line.startswith("#"))
             text = header + "".join(_written_out(data))
     return text
+
+
+def with_comments(text: str, comments: Mapping[str, str]) -> str:
+    """Replace the comments of the dotted keys that have a line to themselves."""
+    lines = text.split("\n")
+    root = _yaml("safe").compose(text)
+    for dotted, comment in comments.items():
+        key, node = None, root
+        for name in dotted.split("."):
+            pairs = node.value if isinstance(node, MappingNode) and not node.flow_style else []
+            key, node = next(((k, v) for k, v in pairs if k.value == name), (None, None))
+        if key is not None and not _is_empty(node) and node.end_mark.line == key.start_mark.line:
+            line = lines[node.end_mark.line][: node.end_mark.column]
+            lines[node.end_mark.line] = commented(line, comment)
+    return "\n".join(lines)
+
+
+def commented(line: str, comment: str) -> str:
+    return f"{line:<{COMMENT_COLUMN - 2}}  # {comment}"
 
 
 def _written_out(data: dict[str, Any]) -> Iterator[str]:

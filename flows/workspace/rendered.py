@@ -11,7 +11,7 @@ from tasks.params import parse_params
 
 
 def rendered_files() -> dict[str, str]:
-    text = preset_text("cpu")
+    text = preset_text("demo")
     shape = Shape.of(parse_params(parse_yaml(text, "params.yaml")))
     return {"params.yaml": text, "dvc.yaml": DvcFile().rendered(shape), "docs/settings.md": settings_page()}
 

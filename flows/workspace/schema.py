@@ -10,10 +10,9 @@ from functools import cache
 from typing import Any, Literal, get_args, get_origin
 
 from detection.data.settings import Settings
-from flows.workspace.params_file import inline
+from flows.workspace.params_file import commented, inline
 from tasks.params import Params
 
-COMMENT_COLUMN = 32
 LAST = ("judge", "watch_source", "runtime")
 OPENING = """# Settings
 
@@ -83,6 +82,14 @@ def keys_of(section: Any) -> list[Key]:
     return sorted(keys, key=lambda key: (key.name in LAST, key.name in brought))
 
 
+def comment_of(dotted: str) -> str:
+    section: Any = Params
+    for name in dotted.split("."):
+        key = next(key for key in keys_of(section) if key.name == name)
+        section = key.section
+    return key.comment
+
+
 def _lines(section: Any, values: dict[str, Any], depth: int) -> Iterator[str]:
     for key in keys_of(section):
         start = f"{'  ' * depth}{key.name}:"
@@ -91,7 +98,7 @@ def _lines(section: Any, values: dict[str, Any], depth: int) -> Iterator[str]:
         else:
             yield from [""] * (key.name in LAST and not depth)
             line = start if key.section else f"{start} {inline(values[key.name])}"
-            yield f"{line:<{COMMENT_COLUMN - 2}}  # {key.comment}"
+            yield commented(line, key.comment)
         if key.section:
             yield from _lines(key.section, values[key.name], depth + 1)
 

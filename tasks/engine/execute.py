@@ -16,6 +16,7 @@ from tasks.arms import ARMS
 from tasks.engine.contents import write_contents
 from tasks.engine.context import Summary, context_for
 from tasks.engine.digests import code_digest, digest_of, file_digest, folder_digest, is_whole, matches_record
+from tasks.engine.precision import with_settled_precision
 from tasks.engine.scratch import link_tree, publish, scratch_folder
 from tasks.engine.stamps import fresh_stamps, outdated, settings_read
 from tasks.graph import GATHERS, STAMP, Job
@@ -143,7 +144,7 @@ def execute(job: Job, workspace: Path) -> None:
             link_tree(job.twin.output, out)
             write_json(record, {**read_json(job.twin.record), "stage": job.slug, "same_as": job.twin.slug})
         elif not (reusable and _is_result(out, record, key)):
-            _compute(job, params, workspace, scratch, key)
+            _compute(job, with_settled_precision(job, params), workspace, scratch, key)
         # DVC would record the new values against the old result.
         if settings_read(job, load_params(Path())) != settings_read(job, params):
             raise InputError("params.yaml changed while the stage ran: run again")

@@ -8,13 +8,18 @@ from detection.data.settings import Count, Natural, NonNegative, Settings
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS")
 
 
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 class Runtime(Settings):
     """How the work meets the hardware. Changing these reruns nothing."""
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where models run."""
-    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
-    """Of training and sampling. Stored weights and box maths stay in fp32. GPUs before Ampere have no `bf16`."""
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """Of training and sampling. `auto` is `bf16` where the hardware has it, and else `fp32`. Stored weights, box maths
+    and scoring stay in fp32. Detectors that are compared share a precision."""
     compile: bool = False
     """On a GPU, run the generator through `torch.compile`. It needs a C compiler, and adds minutes to the start of
     each stage, so time it first."""
@@ -43,6 +48,5 @@ class Runtime(Settings):
     @property
     def thread_environment(self) -> dict[str, str]:
         """Libraries read these when they are imported. Dask workers are taken to run one stage each."""
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         sharers = self.processes * (1 if self.dask else self.jobs)
-        return dict.fromkeys(THREAD_VARIABLES, str(self.threads or max(cores // sharers, 1)))
+        return dict.fromkeys(THREAD_VARIABLES, str(self.threads or max(core_count() // sharers, 1)))

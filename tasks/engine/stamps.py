@@ -23,7 +23,8 @@ UPGRADES = Path("upgrades.json")
 KEYS = {
     "encode": ["generator.base", "generator.released", "generator.size"],
     "audit": ["audit.seen", "audit.sure"],
-    "report": ["audit"],
+    "equal": ["equal"],
+    "report": ["audit", "verdict.metric", "verdict.classes"],
     **{f"test-{name}": [f"evaluate.{name}"] * bool(kind.inference) for name, kind in DETECTORS.items()},
 }
 NAMES = {

@@ -11,7 +11,7 @@ from tasks.inspection.pictures import page
 from tasks.report.curves import Mean, chart
 from tasks.verdict.comparisons import by_cell
 from tasks.verdict.results import Results, Run
-from tasks.verdict.wording import interval
+from tasks.verdict.wording import interval, worth
 
 
 def _by_class(runs: Sequence[Run]) -> dict[str, Any]:
@@ -39,7 +39,7 @@ def render(results: Results, means: Sequence[Mean], **facts: Any) -> str:
         )
     return page(
         Path(__file__).with_suffix(".html"),
-        {"points": lambda value: "n/a" if value is None else f"{value:.1f}", "interval": interval},
+        {"points": lambda value: "n/a" if value is None else f"{value:.1f}", "interval": interval, "worth": worth},
         detectors=detectors,
         arms={mean.arm: ARMS[mean.arm] for mean in means},
         budgets={mean.budget: mean.real_images for mean in means},

@@ -24,7 +24,7 @@ def _check(context: StageContext, auditor: Detector, images: Shards) -> tuple[di
 
 
 def run(context: StageContext) -> Summary:
-    auditor = load_detector(context.input("auditor"))
+    auditor = load_detector(context.input("baseline"))
     real = context.real()
     wrong, rates = _check(context, auditor, Shards(context.input("samples"), "train"))
     some = {record.id for record in real.records[:MAX_REAL]}

@@ -13,12 +13,12 @@ from geodiffusion.checkpoint import load_generator
 from geodiffusion.layouts import CUT_LAYOUTS, Request, large_enough
 from geodiffusion.probes import fidelity_layout, moved
 from tasks.engine.context import StageContext, Summary
+from tasks.planning.costs import MAX_TRAINING_LAYOUTS
 from tasks.training.detectors import detect_all
 from tasks.training.image_quality import copying, distances
 from tasks.training.sampling import Sampling, sample_into_shards
 
 PER_SHARD = 128
-MAX_TRAINING_LAYOUTS = 1000
 
 
 def _some(images: Shards, most: int | None) -> Shards:

@@ -7,4 +7,4 @@ from tasks.training.detectors import train_detector
 
 
 def run(context: StageContext) -> Summary:
-    return train_detector(context, context.params.judge, Additions(), "equal", seed_for("judge"))
+    return train_detector(context, context.params.judge, context.real(), Additions(), "equal", seed_for("judge"))

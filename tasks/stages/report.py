@@ -6,6 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from detection.base.files import read_json, write_json, write_text
+from detection.data.shards import Shards
 from tasks.arms import ARMS
 from tasks.engine.context import StageContext, Summary
 from tasks.engine.stamps import kept_stages
@@ -14,8 +15,9 @@ from tasks.report.curves import Mean, dvc_template, mean_scores
 from tasks.report.page import render
 from tasks.verdict import published
 from tasks.verdict.comparisons import Cell, Comparison, against_rivals, by_cell, verdicts, where_it_differs
+from tasks.verdict.measure import blind_ap
 from tasks.verdict.results import FidelityResult, Results
-from tasks.verdict.wording import caveats, sentence
+from tasks.verdict.wording import answer
 
 CELL = ["detector", "arm", "budget"]
 RUN = [*CELL, "draw", "seed", "split"]
@@ -27,6 +29,7 @@ FIDELITY = ["images", "oracle_mAP", "generated_mAP", "oracle_AP50", "generated_A
 DISTANCE = ["metric", "value", "weights", "images", "resized_to", "network_sees", "image_format"]
 GAIN = ["gain", "low", "high", "verdict", "confidence", "detectable", "split", "draws", "seeds", "equal_compute"]
 WORTH = ["headline", "worth_images", "at_least", "generator_hours"]
+WHY = ["reason", "metric"]
 DIFFERENCE = ["by", "name", "count", "real", "with_arm", "gain"]
 
 
@@ -38,8 +41,9 @@ def _metrics(means: Sequence[Mean], gains: Sequence[Comparison], fidelity: Seque
 
     for mean in means:
         cell(mean).update(mAP=round(mean.mAP, 2), AP50=round(mean.AP50, 2))
-    for gain in (gain for gain in gains if not gain.reason):
-        cell(gain).update(gain=round(gain.gain, 2))
+    for gain in (gain for gain in gains if gain.is_fair):
+        figures = {"gain": gain.gain, "low": gain.low, "high": gain.high}
+        cell(gain).update({name: round(value, 2) for name, value in figures.items() if value is not None})
     for row in fidelity:
         scores = {"mAP": row.generated_mAP} | {each.metric: each.value for each in row.distances}
         known = {name: round(value, 2) for name, value in scores.items() if value is not None}
@@ -54,8 +58,10 @@ def run(context: StageContext) -> Summary:
     results = sum((Results.model_validate(read_json(folder / "part.json")) for folder in folders), Results())
     cells = by_cell(results.runs)
     means = mean_scores(cells)
-    gains = verdicts(results.runs, params.verdict)
-    rivals = against_rivals(results.runs)
+    shards = context.input("ingest")
+    blind = blind_ap(Shards(shards, "train"), Shards.scored(shards, results.runs[0].scores.split))
+    gains = verdicts(results.runs, params.verdict, blind)
+    rivals = against_rivals(results.runs, params.verdict, blind)
     details = [where_it_differs(cells, Cell(row.detector, row.arm, row.budget)) for row in gains]
 
     runs = [dict(run.scores) | dict(run) for run in results.runs]
@@ -64,8 +70,11 @@ def run(context: StageContext) -> Summary:
     tables = {
         "results": ([*RUN, *SCORES, *lvis, *TRAINING], runs),
         "classes": ([*RUN, "class", "AP", "instances"], by_class),
-        "verdicts": ([*CELL, *GAIN, *WORTH, "reason"], list(map(asdict, gains))),
-        "rivals": ([*CELL, "against", *GAIN, "reason"], list(map(asdict, rivals))),
+        "verdicts": (
+            [*CELL, *GAIN, *WORTH, *WHY, "worth_most"],
+            [asdict(row) | {"at_least": row.at_least} for row in gains],
+        ),
+        "rivals": ([*CELL, "against", *GAIN, *WHY], list(map(asdict, rivals))),
         "breakdown": ([*CELL, *DIFFERENCE], [asdict(row) for rows in details for row in rows]),
         "fidelity": ([*GENERATOR, *FIDELITY], list(map(dict, results.fidelity))),
         "quality": ([*GENERATOR, *DISTANCE], [dict(row) | dict(d) for row in results.fidelity for d in row.distances]),
@@ -80,12 +89,13 @@ def run(context: StageContext) -> Summary:
             shutil.copytree(folder / name, out / name, dirs_exist_ok=True, copy_function=shutil.copyfile)
 
     dataset = context.summary_of("ingest")
-    words: dict[str, Any] = {"sentence": sentence(gains), "caveats": caveats(gains)}
+    words: dict[str, Any] = asdict(answer(results.runs, gains, rivals, params.verdict))
     page = render(
         results,
         means,
         dataset=dataset,
         rule=params.rule,
+        blind=blind,
         gains=gains,
         rivals=rivals,
         details=details[0] if details else [],

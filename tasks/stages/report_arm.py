@@ -8,13 +8,21 @@ from dataclasses import replace
 from itertools import product
 from typing import Any
 
+import numpy as np
+
 from detection.base.files import read_json, write_text
+from detection.data.settings import Strong
+from detection.data.shards import Shards
 from detection.detectors import DETECTORS
+from detection.evaluation.bootstrap import Reweighted, bootstrap_weights, scores_by_class
+from detection.evaluation.detections import read_detections
+from detection.evaluation.metrics import scorer_for
 from tasks.arms import ARMS
 from tasks.engine.context import StageContext, Summary
 from tasks.graph import AXES, Job
 from tasks.report.gallery import pairs
-from tasks.verdict.results import AuditResult, Dropped, FidelityResult, Gallery, Results, Run
+from tasks.verdict.measure import measured
+from tasks.verdict.results import BY_CLASS, AuditResult, Dropped, FidelityResult, Gallery, Results, Run, Scores
 
 
 def _summary(job: Job) -> Summary:
@@ -43,8 +51,10 @@ def _conduct(job: Job, trained: Summary, stored: dict[str, Any], scores: Summary
     return {
         **{key: trained[key] for key in ("steps", "lr", "real_images")},
         **({"batch": trained["batch"]} if training["settings"]["rule"] == "equal" else {}),
-        str(job.detector): stored["settings"],
+        str(job.detector): DETECTORS[stored["kind"]].settings(**stored["settings"]).model_dump(mode="json"),
         **{key: training["settings"][key] for key in ("rule", "augment")},
+        "equal": training["settings"].get("equal") or Strong().model_dump(mode="json"),
+        "the precision": training["runtime"]["precision"],
         **scoring["settings"],
         "the number of held-out images": scores["images"],
         "the number of held-out boxes": sum(each["instances"] for each in scores["classes"].values()),
@@ -55,11 +65,22 @@ def _conduct(job: Job, trained: Summary, stored: dict[str, Any], scores: Summary
     }
 
 
-def _run(context: StageContext, job: Job) -> Run:
+def _by_class(evaluation: Job, held_out: Shards) -> np.ndarray:
+    """Scores that an upgrade kept from 0.1.0 have no such file, so it is made from their detections."""
+    if (evaluation.output / BY_CLASS).exists():
+        return np.asarray(np.load(evaluation.output / BY_CLASS))
+    ids = {record.id for record in held_out.records}
+    found = [each for each in read_detections(evaluation.output / "detections.parquet") if each.image_id in ids]
+    return scores_by_class(Reweighted(scorer_for(held_out.header, held_out.records, found)), held_out.records)
+
+
+def _run(context: StageContext, job: Job, held_out: Shards) -> Run:
     evaluation = replace(job, kind="evaluate")
     trained = _summary(job)
     scores = _summary(evaluation)
     stored = read_json(job.output / "detector.json")
+    classes = Scores.model_validate(scores).classes
+    groups = bootstrap_weights(held_out.records, 0)[1]
     return Run.model_validate(
         {
             **{axis: getattr(job, axis) for axis in AXES},
@@ -68,7 +89,8 @@ def _run(context: StageContext, job: Job) -> Run:
             "conduct": _conduct(job, trained, stored, scores),
             "generator_seconds": _generator_seconds(context, job),
             "scores": scores,
-            "resampled": read_json(evaluation.output / "resampled.json"),
+            "settings": stored["settings"],
+            "measured": measured(_by_class(evaluation, held_out), classes, groups, context.params.verdict),
         }
     )
 
@@ -100,10 +122,12 @@ def run(context: StageContext) -> Summary:
     budgets = sorted(params.budgets)
     draws = sorted(params.draws)
     seeds = sorted(params.seeds)
+    first = Job("evaluate", params.detectors[0], arm.name, budgets[0], draws[0], seeds[0])
+    held_out = Shards.scored(context.input("ingest"), _summary(first)["split"])
 
     for detector, budget, draw, seed in product(params.detectors, budgets, draws, seeds):
         job = Job("train", detector, arm.name, budget, draw, seed)
-        results.runs.append(_run(context, job))
+        results.runs.append(_run(context, job, held_out))
         results.dropped += _dropped(job)
         if (draw, seed) == (draws[0], seeds[0]):
             _keep_training_plots(context, job)

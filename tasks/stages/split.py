@@ -4,7 +4,7 @@ import math
 
 from detection.base.errors import InputError
 from detection.base.files import write_json
-from detection.data.budgets import budget_ids
+from detection.data.budgets import budget_of
 from detection.data.shards import Shards
 from tasks.engine.context import StageContext, Summary
 
@@ -14,9 +14,7 @@ def run(context: StageContext) -> Summary:
     draw = context.job.draw
     assert budget is not None and draw is not None
     train = Shards(context.input("train"), "train")
-    # Driving logs are sampled by image. A budget of whole logs would be much less varied.
-    groups = None if train.header.has_logs else [record.group for record in train.records]
-    ids = budget_ids([record.id for record in train.records], budget, draw, groups)
+    ids = budget_of(train.records, train.header, budget, draw)
     chosen = set(ids)
     classes = dict.fromkeys(train.header.class_names, 0)
     for box in (box for record in train.records if record.id in chosen for box in record.targets):

@@ -12,4 +12,4 @@ def run(context: StageContext) -> Summary:
     # The arm is no part of the seed: the arms of one comparison start from the same weights.
     seed = seed_for("detector", job.draw or 0, job.seed or 0)
     additions = ARMS[str(job.arm)].additions(context)
-    return train_detector(context, getattr(params, str(job.detector)), additions, params.rule, seed)
+    return train_detector(context, getattr(params, str(job.detector)), context.real(), additions, params.rule, seed)

@@ -12,11 +12,12 @@ from detection.data.images import decode
 from detection.data.mix import Mix
 from detection.data.overlay import overlay, side_by_side
 from detection.data.record import Record
-from detection.data.settings import Rule
+from detection.data.settings import Augment, Recipe, Rule, Strong
 from detection.data.shards import Shards
 from detection.detectors.interface import Detector
 from detection.detectors.kind import DetectorSettings
 from detection.evaluation.detections import Detections
+from tasks.arms import BASELINE
 from tasks.arms.base import Additions
 from tasks.engine.context import StageContext, Summary
 from tasks.engine.progress import Progress
@@ -27,36 +28,59 @@ from tasks.training.distributed import is_main
 from tasks.training.loop import train
 
 PREVIEWS = 3
+HALFWAY = "halfway.safetensors"
+LONGEST_AVERAGE = 0.9999
+"""The loop's average spans about a tenth of the steps so far, until this decay caps it."""
 
 
 def _preview(detector: Detector, real: Shards) -> Iterator[Image.Image]:
     for index, record in enumerate(real.records[:PREVIEWS]):
-        pixels = decode(real.image(index), detector.size)
-        [found] = detector.detect([resized(record, detector.size)], [pixels])
+        pixels = decode(real.image(index), size := detector.input_size(record))
+        [found] = detector.detect([resized(record, size)], [pixels])
         yield overlay(Image.fromarray(pixels), found.captioned(detector.class_names, 0.3))
 
 
-def train_detector(
-    context: StageContext, settings: DetectorSettings, additions: Additions, rule: Rule, seed: int
-) -> Summary:
-    real = context.real()
-    recipe = settings.train
-    things = real.header.things
-    steps = recipe.total_steps(len(real))
-    mix = Mix(
+def batches_for(
+    settings: DetectorSettings,
+    real: Shards,
+    additions: Additions,
+    rule: Rule,
+    augment: Augment,
+    strong: Strong,
+    seed: int,
+) -> Mix:
+    return Mix(
         real,
         additions.images,
         size=settings.size,
-        batch=recipe.batch,
+        keep_aspect=settings.keep_aspect,
+        crop_size=settings.crop_size,
+        batch=settings.train.batch,
         rule=rule,
-        augment=context.params.augment,
+        augment=augment,
+        strong=strong,
         seed=seed,
-        steps=steps,
+        steps=settings.train.total_steps(len(real)),
         blend=additions.blend,
         jitter=settings.jitter,
         repeat_threshold=max(settings.repeat_threshold, additions.repeat_threshold),
         doubts=additions.doubts,
     )
+
+
+def recipe_for(settings: DetectorSettings, rule: Rule, strong: Strong) -> Recipe:
+    ema = settings.train.ema or (LONGEST_AVERAGE if strong.average and rule == "equal" else None)
+    return settings.train.model_copy(update={"ema": ema})
+
+
+def train_detector(
+    context: StageContext, settings: DetectorSettings, real: Shards, additions: Additions, rule: Rule, seed: int
+) -> Summary:
+    strong = context.params.equal
+    recipe = recipe_for(settings, rule, strong)
+    things = real.header.things
+    steps = recipe.total_steps(len(real))
+    mix = batches_for(settings, real, additions, rule, context.params.augment, strong, seed)
     torch.manual_seed(seed)
     detector = new_detector(settings, [thing.name for thing in things], context.located)
     detector.prepare(real.records)
@@ -69,7 +93,9 @@ def train_detector(
         checkpoints=context.checkpoints,
         runtime=context.params.runtime,
         batch=mix.batch,
+        groups=detector.parameter_groups(recipe.lr),
         training_stats=list(detector.training_stats),
+        halfway=context.out / HALFWAY if strong.average and recipe.ema and context.job.arm == BASELINE.name else None,
     )
     if not is_main():
         return {}
@@ -80,6 +106,9 @@ def train_detector(
     with atomic_write(context.out / "preview.png") as partial:
         side_by_side(list(_preview(detector, real))).save(partial, "PNG")
     counted = {what: int(detector.get_buffer(name)) for name, what in detector.training_stats.items()}
+    if strong.hide_unlabelled and rule == "equal":
+        regions = sum(not box.is_target for record in real.records for box in record.boxes)
+        counted["crowds and ignored regions, which were painted out"] = regions
     return {
         "detector": detector.kind,
         "real_images": len(real),
@@ -98,6 +127,7 @@ def detect_all(detector: Detector, images: Shards, frames: Sequence[Record], run
     detector.to(device_for(runtime))
     for start in range(0, len(images), runtime.device_batch):
         batch = frames[start : start + runtime.device_batch]
-        found += detector.detect(batch, [decode(images.image(start + at), detector.size) for at in range(len(batch))])
+        pixels = [decode(images.image(at), detector.input_size(frame)) for at, frame in enumerate(batch, start)]
+        found += detector.detect(batch, pixels)
         progress(len(found))
     return found

@@ -25,8 +25,18 @@ def device_for(runtime: Runtime) -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
+def precision_for(runtime: Runtime) -> str:
+    """Emulated bf16 is far slower than fp32, so `auto` asks whether the hardware has it."""
+    if runtime.precision != "auto":
+        return runtime.precision
+    if device_for(runtime).type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
+    capabilities = torch.cpu.get_capabilities()
+    return "bf16" if capabilities.get("avx512_bf16") or capabilities.get("amx_bf16") else "fp32"
+
+
 def dtype_for(runtime: Runtime) -> torch.dtype:
-    return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[runtime.precision]
+    return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision_for(runtime)]
 
 
 def compiles(runtime: Runtime) -> bool:
@@ -34,7 +44,7 @@ def compiles(runtime: Runtime) -> bool:
 
 
 def autocast(runtime: Runtime) -> torch.autocast:
-    return torch.autocast(device_for(runtime).type, dtype_for(runtime), enabled=runtime.precision != "fp32")
+    return torch.autocast(device_for(runtime).type, dtype_for(runtime), enabled=precision_for(runtime) != "fp32")
 
 
 class MicroBatchSize:

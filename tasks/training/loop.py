@@ -16,16 +16,18 @@ from typing import Any
 
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
+from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
 from detection.base.errors import InputError, first_few
+from detection.base.files import atomic_write
 from detection.base.seeds import seed_for
 from detection.data.settings import Recipe
 from tasks.engine.progress import Progress
 from tasks.engine.runtime import Runtime
 from tasks.engine.signals import deferred_stop, end, end_with_parent
-from tasks.training.devices import MicroBatchSize, autocast, device_for
+from tasks.training.devices import MicroBatchSize, autocast, device_for, precision_for
 from tasks.training.distributed import connect
 from tasks.training.muon import Muon
 from tasks.training.state import TrainingState, load_checkpoint, save_checkpoint
@@ -57,9 +59,12 @@ def lr_factor(recipe: Recipe, step: int, steps: int) -> float:
     return 0.1 ** sum(step >= fraction * steps for fraction in recipe.decay)
 
 
-def _optimizer(model: nn.Module, groups: Sequence[dict[str, Any]], recipe: Recipe) -> torch.optim.Optimizer:
+def _optimizer(
+    model: nn.Module, groups: Sequence[dict[str, Any]], recipe: Recipe, runtime: Runtime
+) -> torch.optim.Optimizer:
     if recipe.optimizer == "muon":
-        return Muon(model, groups, recipe.lr, recipe.weight_decay)
+        dtype = torch.bfloat16 if precision_for(runtime) == "bf16" else torch.float32
+        return Muon(model, groups, recipe.lr, recipe.weight_decay, dtype)
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(groups, recipe.lr, momentum=0.9, weight_decay=recipe.weight_decay)
     return torch.optim.AdamW(groups, recipe.lr, weight_decay=recipe.weight_decay, fused=True)
@@ -166,17 +171,21 @@ def train(
     batch: int | None = None,
     groups: Sequence[dict[str, Any]] | None = None,
     training_stats: Sequence[str] = (),
+    halfway: Path | None = None,
 ) -> list[float]:
     """Train `model` in place and return every step's loss.
 
     `batch` is the size of a batch, if that is not the recipe's. `groups` are the optimiser's parameter groups.
     `training_stats` names buffers in which the model counts something, which are summed over steps and processes.
+    `halfway` is a file for the averaged weights as they are after half of the steps.
     """
     connect(device := device_for(runtime))
     ddp = DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False)
     accelerator = Accelerator(cpu=device.type == "cpu", kwargs_handlers=[ddp])
     model.to(accelerator.device).train()
-    optimizer = _optimizer(model, groups or [{"params": [p for p in model.parameters() if p.requires_grad]}], recipe)
+    optimizer = _optimizer(
+        model, groups or [{"params": [p for p in model.parameters() if p.requires_grad]}], recipe, runtime
+    )
     rates = [group["lr"] * recipe.lr_scale for group in optimizer.param_groups]
     scaler = torch.GradScaler(device.type, enabled=runtime.precision == "fp16")
     state = TrainingState(model, optimizer, scaler, bool(recipe.ema), training_stats)
@@ -205,6 +214,9 @@ def train(
             losses.append(loss)
             _check_divergence(losses, steps)
             _update(state, recipe, step)
+            if halfway and step == steps // 2 and accelerator.is_main_process:
+                with atomic_write(halfway) as path:
+                    save_file({name: value.contiguous() for name, value in state.ema.items()}, path)
             if accelerator.is_main_process and (stopping or time.monotonic() - saved_at >= runtime.checkpoint_seconds):
                 _check_weights(state, step + 1)
                 save_checkpoint(checkpoints, step + 1, state.tensors())

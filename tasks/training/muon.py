@@ -1,6 +1,6 @@
 """Muon (Jordan et al., 2024) for a model's matrices and kernels, with AdamW for the rest.
 
-torch's own Muon takes no convolutions, and works in bfloat16, which most CPUs emulate.
+torch's own Muon takes no convolutions, and always works in bfloat16, which many CPUs emulate.
 """
 
 from collections.abc import Sequence
@@ -28,9 +28,13 @@ def orthogonalized(matrix: Tensor) -> Tensor:
 class Muon(torch.optim.AdamW):
     """Orthogonal updates are scaled to the size of AdamW's, so that one rate serves both."""
 
-    def __init__(self, model: nn.Module, groups: Sequence[dict[str, Any]], lr: float, weight_decay: float) -> None:
+    def __init__(
+        self, model: nn.Module, groups: Sequence[dict[str, Any]], lr: float, weight_decay: float, dtype: torch.dtype
+    ) -> None:
+        """`dtype` is that of the orthogonalisation, which is a large part of a small model's step."""
         super().__init__(groups, lr, weight_decay=weight_decay, fused=True)
         self._step_supports_amp_scaling = False  # So that fp16's scaler skips an overflowed step itself.
+        self._dtype = dtype
         self._tables = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
 
     @torch.no_grad()
@@ -46,6 +50,6 @@ class Muon(torch.optim.AdamW):
                 update = gradient.lerp(state["momentum"].lerp_(gradient, 1 - MOMENTUM), MOMENTUM).flatten(1)
                 size = group["lr"] * 0.2 * max(update.shape) ** 0.5
                 parameter.mul_(1 - group["lr"] * group["weight_decay"])
-                parameter.sub_(orthogonalized(update).reshape_as(parameter), alpha=size)
+                parameter.sub_(orthogonalized(update.to(self._dtype)).reshape_as(parameter), alpha=size)
                 parameter.grad = None  # So that AdamW passes over it.
         return super().step(closure)

@@ -78,8 +78,9 @@ def sample_into_shards(
         writing: Future[None] | None = None
         for index in todo:
             images = []
-            for pixels in sampling.images(shards[index]):
-                images.append(writer.submit(encode_png, Image.fromarray(pixels)))
+            for request, pixels in zip(shards[index], sampling.images(shards[index]), strict=True):
+                image = Image.fromarray(pixels)
+                images.append(writer.submit(encode_png, image.resize(request.stored_size or image.size)))
                 progress(done := min(done + size, len(requests)))
             if writing:
                 writing.result()

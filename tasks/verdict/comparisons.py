@@ -12,9 +12,13 @@ from tasks.arms import ARMS, BASELINE
 from tasks.engine.digests import differences
 from tasks.params import Verdict
 from tasks.verdict.interval import Gain, paired_gain
+from tasks.verdict.measure import MIN_BOXES, common_ap, incompetence
 from tasks.verdict.results import Run
 
 ALPHA = 0.05
+NO_VERDICT = "no verdict"
+NO_USEFUL_GAIN = "no useful gain"
+TOO_NOISY = "too noisy"
 
 
 class Cell(NamedTuple):
@@ -39,7 +43,10 @@ class Comparison:
     detectable: float | None
     verdict: str
     reason: str
-    """Why there is no verdict; empty if there is one."""
+    """Why there is no verdict, or why it can't tell."""
+    is_fair: bool
+    """The arms were treated alike, so `gain` is at least a true difference of scores."""
+    metric: str
     confidence: float
     draws: int
     seeds: int
@@ -48,7 +55,13 @@ class Comparison:
     generator_hours: float
     headline: bool = False
     worth_images: int | None = None
-    at_least: bool = False
+    """With `worth_most`, the range of more labelled images that the interval is worth."""
+    worth_most: int | None = None
+    """None if the real-only curve ends first."""
+
+    @property
+    def at_least(self) -> bool:
+        return self.worth_images is not None
 
 
 @dataclass(frozen=True)
@@ -74,34 +87,58 @@ def by_cell(runs: Sequence[Run]) -> dict[Cell, list[Run]]:
     return {cell: sorted(some, key=lambda run: (run.draw, run.seed)) for cell, some in cells.items()}
 
 
-def _objection(runs: Sequence[Run], pairs: Sequence[Run]) -> str:
-    """Why an arm's runs cannot be compared with their pairs, if there is a reason."""
+def _unfairness(runs: Sequence[Run], pairs: Sequence[Run]) -> str:
     for run, pair in zip(runs, pairs, strict=True):
         for key, own, other in differences(run.conduct, pair.conduct):
             return f"the arms were not treated alike: {key} was {own} for {run.arm} and {other} for {pair.arm}"
-    if len(runs) > 1 and not any(run.scores.mAP for run in (*runs, *pairs)):
-        return "every detector of both arms scored 0, so none of them learned anything"
     return ""
 
 
-def _compared(runs: Sequence[Run], pairs: Sequence[Run], alpha: float) -> Comparison:
+def _objection(runs: Sequence[Run], pairs: Sequence[Run], blind: float) -> str:
+    """Why a fair comparison still says nothing, if there is a reason."""
+    best = max(fmean(common_ap(run.scores.classes) for run in some) for some in (runs, pairs))
+    measured = runs[0].measured
+    if problem := incompetence(best, blind):
+        return f"the detector is incompetent in both arms, the better of which scores {problem}"
+    if not measured.by_choice and set(measured.classes) <= set(measured.scarce):
+        return f"no class has {MIN_BOXES} held-out boxes"
+    if not any(run.measured.score for run in (*runs, *pairs)):
+        return "every detector of both arms scored 0 on this measure"
+    return ""
+
+
+def _doubt(gain: Gain, smallest: float) -> str:
+    """The two meanings of an interval that includes zero."""
+    if gain.verdict != "can't tell":
+        return ""
+    if gain.high is None:
+        return f"{TOO_NOISY}: there is no interval"
+    if gain.high < smallest:
+        return f"{NO_USEFUL_GAIN}: the interval ends below {smallest:+g}"
+    return f"{TOO_NOISY}: the interval includes both 0 and {smallest:+g}"
+
+
+def _compared(runs: Sequence[Run], pairs: Sequence[Run], alpha: float, settings: Verdict, blind: float) -> Comparison:
     first = runs[0]
     draws = len({run.draw for run in runs})
-    gains = np.array([run.scores.mAP - pair.scores.mAP for run, pair in zip(runs, pairs, strict=True)])
-    own, others = (np.array([run.resampled.mAP for run in some], float) for some in (runs, pairs))
-    gain = paired_gain(gains.reshape(draws, -1), (own - others).mean(0), first.resampled.groups, alpha)
-    reason = _objection(runs, pairs)
+    gains = np.array([run.measured.score - pair.measured.score for run, pair in zip(runs, pairs, strict=True)])
+    own, others = (np.array([run.measured.resampled for run in some], float) for some in (runs, pairs))
+    gain = paired_gain(gains.reshape(draws, -1), (own - others).mean(0), first.measured.groups, alpha)
+    unfairness = _unfairness(runs, pairs)
+    objection = unfairness or _objection(runs, pairs, blind)
     return Comparison(
         **first.model_dump(include={"detector", "model", "arm", "budget"}),
-        **asdict(Gain(gain.gain) if reason else gain),
+        **asdict(Gain(gain.gain) if objection else gain),
         against=pairs[0].arm,
         split=first.scores.split,
-        verdict="no verdict" if reason else gain.verdict,
-        reason=reason,
+        verdict=NO_VERDICT if objection else gain.verdict,
+        reason=objection or _doubt(gain, settings.smallest_gain),
+        is_fair=not unfairness,
+        metric=first.measured.metric,
         confidence=100 * (1 - alpha),
         draws=draws,
         seeds=len(runs) // draws,
-        groups=first.resampled.groups,
+        groups=first.measured.groups,
         equal_compute=first.batch == pairs[0].batch,
         generator_hours=fmean(run.generator_seconds for run in runs) / 3600,
     )
@@ -124,29 +161,47 @@ def worth_in_images(curve: Mapping[int, float], images: int, gain: float) -> tup
     return counts[-1] - images, True
 
 
-def verdicts(runs: Sequence[Run], settings: Verdict) -> list[Comparison]:
-    """The headline comes first. The others have wider intervals, so that the chance of any false verdict among them
-    is at most 5%."""
-    cells = by_cell(runs)
+def _with_worth(row: Comparison, cells: Mapping[Cell, Sequence[Run]]) -> Comparison:
+    """Only a gain that is shown has a worth. Both ends of its interval are read off the real-only curve."""
+    if row.verdict != "helps" or row.low is None or row.high is None:
+        return row
+    real = [some for cell, some in cells.items() if cell[:2] == (row.detector, BASELINE.name)]
+    curve = {some[0].real_images: fmean(run.measured.score for run in some) for some in real}
+    images = cells[Cell(row.detector, BASELINE.name, row.budget)][0].real_images
+    least, _ = worth_in_images(curve, images, row.low)
+    most, ended = worth_in_images(curve, images, row.high)
+    return replace(row, worth_images=least, worth_most=None if ended else most)
+
+
+def _headline(runs: Sequence[Run], settings: Verdict) -> Cell:
     budget = min(run.budget for run in runs) if settings.budget == "smallest" else settings.budget
-    headline = Cell(settings.detector, settings.arm, budget)
-    compared = [cell for cell in cells if cell.arm != BASELINE.name and cell._replace(arm=BASELINE.name) in cells]
-    others = sum(cell != headline for cell in compared)
+    return Cell(settings.detector, settings.arm, budget)
+
+
+def _family(
+    pairs: Sequence[tuple[Cell, Cell]], runs: Sequence[Run], settings: Verdict, blind: float
+) -> list[Comparison]:
+    """The headline's comparisons come first. The others have wider intervals, so that the chance of any false verdict
+    among them is at most 5%."""
+    cells = by_cell(runs)
+    headline = _headline(runs, settings)
+    others = sum(cell != headline for cell, _ in pairs)
     rows = []
-    for cell in sorted(compared, key=lambda cell: cell != headline):
-        row = _compared(
-            cells[cell], cells[cell._replace(arm=BASELINE.name)], ALPHA if cell == headline else ALPHA / others
-        )
-        real = [some for other, some in cells.items() if other[:2] == (cell.detector, BASELINE.name)]
-        curve = {some[0].real_images: fmean(run.scores.mAP for run in some) for some in real}
-        images = cells[cell._replace(arm=BASELINE.name)][0].real_images
-        worth, at_least = worth_in_images(curve, images, 0 if row.reason else row.gain)
-        rows.append(replace(row, headline=cell == headline, worth_images=worth, at_least=at_least))
+    for cell, other in sorted(pairs, key=lambda pair: pair[0] != headline):
+        row = _compared(cells[cell], cells[other], ALPHA if cell == headline else ALPHA / others, settings, blind)
+        rows.append(replace(row, headline=cell == headline))
     return rows
 
 
-def against_rivals(runs: Sequence[Run]) -> list[Comparison]:
-    """A family of their own, whose intervals are widened in the same way."""
+def verdicts(runs: Sequence[Run], settings: Verdict, blind: float = 0.0) -> list[Comparison]:
+    """Each arm against the baseline. `blind` is the score of boxes that ignore the image."""
+    cells = by_cell(runs)
+    pairs = [(cell, real) for cell in cells if (real := cell._replace(arm=BASELINE.name)) in cells and real != cell]
+    return [_with_worth(row, cells) for row in _family(pairs, runs, settings, blind)]
+
+
+def against_rivals(runs: Sequence[Run], settings: Verdict, blind: float = 0.0) -> list[Comparison]:
+    """Each candidate against each rival. A claim to beat every rival needs no correction for their number."""
     cells = by_cell(runs)
     pairs = [
         (cell, rival)
@@ -155,7 +210,7 @@ def against_rivals(runs: Sequence[Run]) -> list[Comparison]:
         if (ARMS[cell.arm].role, ARMS[rival.arm].role) == ("candidate", "rival")
         and rival._replace(arm=cell.arm) == cell
     ]
-    return [_compared(cells[cell], cells[rival], ALPHA / len(pairs)) for cell, rival in pairs]
+    return _family(pairs, runs, settings, blind)
 
 
 def _parts(run: Run) -> dict[tuple[str, str], tuple[float | None, str]]:

@@ -23,6 +23,15 @@ class Gain:
         return "helps" if self.low > 0 else "hurts"
 
 
+def reaches(training: float, repeats: int, held_out: float, groups: int, alpha: float) -> tuple[float, float]:
+    """From the two variances of a mean gain: half of its interval, and the gain that could be detected."""
+    half, more = (
+        float(np.sqrt(stdtrit([repeats - 1, groups - 1], level) ** 2 @ [training, held_out]))
+        for level in (1 - alpha / 2, POWER)
+    )
+    return half, half + more
+
+
 def paired_gain(differences: np.ndarray, resampled: np.ndarray, groups: int, alpha: float) -> Gain:
     """`differences` [draws, seeds] are an arm's scores less their pairs'. `resampled` [B] is their mean on each
     bootstrap sample of the held-out set's `groups`.
@@ -39,9 +48,5 @@ def paired_gain(differences: np.ndarray, resampled: np.ndarray, groups: int, alp
     held_out = np.nanvar(resampled, ddof=1) * groups / (groups - 1)
     if not training + held_out:
         return Gain(gain, gain, gain, 0.0) if gain == 0 else Gain(gain)
-
-    def reach(level: float) -> float:
-        return float(np.sqrt(stdtrit([len(repeats) - 1, groups - 1], level) ** 2 @ [training, held_out]))
-
-    half = reach(1 - alpha / 2)
-    return Gain(gain, gain - half, gain + half, half + reach(POWER))
+    half, detectable = reaches(training, len(repeats), held_out, groups, alpha)
+    return Gain(gain, gain - half, gain + half, detectable)

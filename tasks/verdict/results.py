@@ -4,6 +4,9 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+BY_CLASS = "by_class.npy"
+"""In an `evaluate` stage's output: what `scores_by_class` gives."""
+
 
 class _Row(BaseModel):
     model_config = ConfigDict(frozen=True)
@@ -42,11 +45,22 @@ class Scores(_Row):
     classes: dict[str, ClassScore]
     conditions: dict[str, Slice]
     notes: dict[str, int] = {}
+    halfway: dict[str, ClassScore] | None = None
+    """By class, with the weights from halfway through training."""
 
 
-class Resampled(_Row):
+class Measured(_Row):
+    """One detector's score on what the verdicts compare."""
+
+    metric: str
+    classes: list[str]
+    by_choice: bool
+    """The settings named the classes."""
+    scarce: list[str]
+    """The classes with too few held-out boxes, whether or not they are among `classes`."""
+    score: float
     groups: int
-    mAP: list[float | None]
+    resampled: list[float | None]
     """On each bootstrap sample of the held-out groups. The samples are the same for every detector."""
 
 
@@ -64,11 +78,12 @@ class Run(_Row):
     synthetic_images: int
     steps: int
     batch: int
+    settings: dict[str, Any]
     conduct: dict[str, Any]
     """What it really did, as it and its stages wrote it down. Compared arms must agree in all of it."""
     generator_seconds: float
     scores: Scores
-    resampled: Resampled
+    measured: Measured
 
 
 class Distance(_Row):

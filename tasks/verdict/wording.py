@@ -1,57 +1,183 @@
-"""The verdict in words."""
+"""The verdict in words: the answer, what it was measured with, and the one next step."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
 
+from detection.base.errors import first_few
 from tasks.arms import ARMS, BASELINE
-from tasks.verdict.comparisons import Comparison
+from tasks.params import Verdict
+from tasks.verdict.comparisons import NO_USEFUL_GAIN, NO_VERDICT, Cell, Comparison, by_cell
+from tasks.verdict.measure import MIN_BOXES, common_ap
+from tasks.verdict.results import Run
+
+STILL_RISING = (1.0, 0.1)
+"""The baseline is still rising if its second half of training added this many points, and this share of its score."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    sentence: str
+    rival: str
+    measured_with: str
+    caveats: list[str]
+    next_step: str
 
 
 def interval(row: Comparison) -> str:
     return "no interval" if row.low is None else f"{row.low:+.1f} to {row.high:+.1f}"
 
 
+def worth(row: Comparison) -> str:
+    if row.worth_images is None:
+        return "n/a"
+    return f"at least {row.worth_images}" if row.worth_most is None else f"{row.worth_images} to {row.worth_most}"
+
+
+def _subject(arm: str) -> str:
+    return ARMS[arm].subject or ARMS[arm].title
+
+
+def _figures(row: Comparison) -> str:
+    gain = f"{row.gain:+.1f} {row.metric} on {row.split}"
+    if row.low is None:
+        return (
+            f"{gain}, but {'one seed' if row.seeds * row.draws == 1 else 'too little held-out data'} gives no interval"
+        )
+    return f"{gain} ({row.confidence:.4g}% interval {interval(row)})"
+
+
 def sentence(rows: Sequence[Comparison]) -> str:
     if not rows:
         return f"No verdict: that needs the arm {BASELINE.name} and one other."
     row = rows[0]
-    subject = ARMS[row.arm].subject or ARMS[row.arm].title
+    subject = _subject(row.arm)
     whom = f"{row.model} at the {row.budget}% budget"
-    if row.reason:
+    if row.verdict == NO_VERDICT:
         return f"No verdict on whether {subject} helps {whom}: {row.reason}."
-    if row.low is None:
-        why = "one seed" if row.seeds * row.draws == 1 else "too little held-out data"
-        figures = f"{row.gain:+.1f} mAP on {row.split}, but {why} gives no interval"
-    else:
-        figures = f"{row.gain:+.1f} mAP on {row.split} ({row.confidence:.4g}% interval {interval(row)})"
+    if row.reason.startswith(NO_USEFUL_GAIN):
+        return f"No useful gain from {subject} for {whom}: {_figures(row)}."
     if row.verdict == "can't tell":
-        return f"Can't tell whether {subject} helps {whom}: {figures}."
-    return f"{subject[0].upper()}{subject[1:]} {row.verdict} {whom}: {figures}."
+        why = "" if row.low is None else ", as the experiment is too noisy"
+        return f"Can't tell whether {subject} helps {whom}{why}: {_figures(row)}."
+    return f"{subject[0].upper()}{subject[1:]} {row.verdict} {whom}: {_figures(row)}."
 
 
-def caveats(rows: Sequence[Comparison]) -> list[str]:
-    """What a reader of the first row must know."""
-    if not rows or rows[0].reason:
-        return []
-    row = rows[0]
+def _hardest_rival(row: Comparison, rivals: Sequence[Comparison]) -> Comparison | None:
+    """The best one that the row's arm has not been shown to beat or, if it beats all, the best of them."""
+    own = [each for each in rivals if (each.detector, each.arm, each.budget) == (row.detector, row.arm, row.budget)]
+    return min(own, key=lambda each: (each.verdict == "helps", each.gain), default=None)
+
+
+def _rival_sentence(row: Comparison, rival: Comparison | None) -> str:
+    if ARMS[row.arm].role != "candidate" or row.verdict == NO_VERDICT:
+        return ""
+    if rival is None:
+        return "No cheap rival was tried: add the arm paste to learn whether copy-paste would do as well."
+    whom = f"the best cheap rival, {_subject(rival.against)}"
+    if rival.verdict == NO_VERDICT:
+        return f"There is no verdict against {whom}: {rival.reason}."
+    outcome = {"helps": "beats", "hurts": "loses to"}.get(rival.verdict, "cannot be told from")
+    return f"It {outcome} {whom}: {_figures(rival)}."
+
+
+def _measured_with(baseline: Sequence[Run]) -> str:
+    run = baseline[0]
+    size = "{}×{}".format(*run.settings["size"])
+    backbone = f" on {run.settings['backbone']['name']}" if "backbone" in run.settings else ""
+    crops = " in crops of {}×{}".format(*crop) if (crop := run.settings.get("crop_size")) else ""
+    return (
+        f"{run.model}{backbone}, at {size}{crops}, trained for {run.steps:,} steps of {run.batch} images. With "
+        f"{run.real_images:,} real images alone it scores {fmean(each.scores.mAP for each in baseline):.1f} mAP and "
+        f"{fmean(each.scores.AP50 for each in baseline):.1f} AP50 on {run.scores.images:,} {run.scores.split} images."
+    )
+
+
+def _rise(baseline: Sequence[Run]) -> tuple[float, float] | None:
+    """The baseline's scores halfway and at the end, if it was still rising."""
+    if not (known := [(run.scores.halfway, run.scores.classes) for run in baseline if run.scores.halfway]):
+        return None
+    before, after = (fmean(map(common_ap, side)) for side in zip(*known, strict=True))
+    return (before, after) if after - before > max(STILL_RISING[0], STILL_RISING[1] * after) else None
+
+
+def _about_classes(run: Run) -> list[str]:
+    measured = run.measured
+    said = [f"The gain is measured on {first_few(measured.classes, 12)} alone."] * measured.by_choice
+    if kept := [name for name in measured.scarce if name in measured.classes]:
+        said.append(f"With under {MIN_BOXES} held-out boxes of {first_few(kept, 12)}, the interval may be too narrow.")
+    elif measured.scarce and not measured.by_choice:
+        said.append(
+            f"The gain leaves out classes with under {MIN_BOXES} held-out boxes: {first_few(measured.scarce, 20)}."
+        )
+    return said
+
+
+def _caveats(row: Comparison, baseline: Sequence[Run]) -> list[str]:
     said = []
-    cost = f"{row.generator_hours:.2g} hours of generator compute"
-    if row.worth_images is not None:
-        amount = f"{'at least' if row.at_least else 'about'} {row.worth_images} more labelled images"
-        opening = "That is" if row.verdict == "helps" else "If the gain is real, it is"
-        said.append(f"{opening} worth {amount}, for {cost}.")
-    elif row.gain > 0:
-        said.append(f"It took {cost}. Its worth in labelled images needs a larger budget that scores higher.")
+    if rise := _rise(baseline):
+        said.append(
+            "The baseline was still rising, from {:.1f} mAP halfway to {:.1f}, so longer training may change the "
+            "answer.".format(*rise)
+        )
+    said += _about_classes(baseline[0])
+    if row.draws > 1:
+        said.append(f"It covers {row.draws} draws of the real images and of what is made from them, and their seeds.")
     else:
-        said.append(f"It took {cost}.")
-    if row.detectable is None:
-        remedy = "set seeds to three or more" if row.seeds * row.draws == 1 else "hold out more images or logs"
-        said.append(f"For an interval, {remedy}.")
-    else:
-        said.append(f"An experiment of this size would find a gain of {row.detectable:.1f} four times in five.")
-    if row.draws == 1:
         said.append("With one draw, it holds for this subset and this generator.")
+    if row.detectable is not None:
+        said.append(f"An experiment of this size would find a gain of {row.detectable:.1f} four times in five.")
+    if row.worth_images is not None:
+        said.append(f"The gain is worth {worth(row)} more labelled images.")
+    if row.generator_hours:
+        said.append(f"A draw took {row.generator_hours:.2g} hours of generator compute.")
     if not row.equal_compute:
         said.append("The arm had a larger batch than real, so part of a gain may be compute.")
     if not row.headline:
         said.append("The headline that params.yaml names is not in this experiment, so this is its first comparison.")
     return said
+
+
+def _next_step(row: Comparison, rival: Comparison | None, baseline: Sequence[Run], smallest: float) -> str:
+    longer = f"raise {row.detector}.train.steps, or give `geodiffusion plan` more hours"
+    if not row.is_fair:
+        return "Make the arms agree: undo that difference, or list other seeds to train all of them anew."
+    if row.verdict == NO_VERDICT:
+        if set(baseline[0].measured.classes) <= set(baseline[0].measured.scarce):
+            return "Hold out more labelled images."
+        return f"Get a competent baseline first: use a larger budget, {longer}."
+    if row.low is None or row.high is None:
+        return "For an interval, " + ("list three or more draws." if len(baseline) == 1 else "hold out more images.")
+    if row.verdict == "hurts" or row.high < smallest:
+        return "Do not train on these images. Look at them below, and see whether they show the objects in their boxes."
+    if _rise(baseline):
+        return f"Train until the baseline stops rising: {longer}."
+    if row.verdict == "can't tell":
+        few = (row.draws if row.draws > 1 else row.seeds) < 6
+        return "Narrow the interval: " + ("list more draws." if few else "hold out more labelled images.")
+    arm = rival.against if rival and rival.verdict != "helps" else row.arm
+    opening = f"Prefer {_subject(arm)}, which is cheaper and not shown to be worse. " if arm != row.arm else ""
+    if not ARMS[arm].adds_images:
+        return f"{opening}Try it with your own detector."
+    stage = {"budget": "sample", "all": f"sample_{arm}"}.get(str(ARMS[arm].generator), arm)
+    cell = f"{row.budget}-{baseline[0].draw}"
+    export = f"geodiffusion export split@{cell} ../mixed --format yolo --add {stage}@{cell}"
+    return f"{opening}Try the mix with your own detector: `{export}`."
+
+
+def answer(runs: Sequence[Run], gains: Sequence[Comparison], rivals: Sequence[Comparison], settings: Verdict) -> Answer:
+    cells = by_cell(runs)
+    if not gains:
+        real = next((some for cell, some in cells.items() if cell.arm == BASELINE.name), None)
+        step = f"List {BASELINE.name} and another arm in `arms`."
+        return Answer(sentence(gains), "", _measured_with(real) if real else "", [], step)
+    row = gains[0]
+    baseline = cells[Cell(row.detector, BASELINE.name, row.budget)]
+    rival = _hardest_rival(row, rivals)
+    return Answer(
+        sentence(gains),
+        _rival_sentence(row, rival),
+        _measured_with(baseline),
+        [] if row.verdict == NO_VERDICT else _caveats(row, baseline),
+        _next_step(row, rival, baseline, settings.smallest_gain),
+    )

@@ -144,3 +144,10 @@ def test_an_inpainted_image_keeps_every_real_label_and_paints_only_what_it_names
         assert real <= labels and labels - real <= {(box.label, box.xyxy) for box in request.redraw}
         assert set(request.redraw) <= set(request.layout.boxes)
         assert request.layout.prompt.count("<l") == 2 * len(request.layout.boxes)
+
+
+def test_an_object_that_the_prompt_does_not_name_can_be_left_out_of_the_loss():
+    layout, unnamed = Record("a", 80, 80, (Box(0, (0, 0, 20, 20)),)), [Box(0, (0, 0, 40, 40))]
+    weights = loss_weights(layout, 8, 8, Reweighting(unnamed=0.0), unnamed)
+    assert (weights.diagonal()[[1, 3, 4]] > 0).tolist() == [True, False, True]
+    assert (loss_weights(layout, 8, 8, Reweighting(), unnamed) == loss_weights(layout, 8, 8, Reweighting())).all()

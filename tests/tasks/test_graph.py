@@ -126,11 +126,11 @@ def test_no_output_changes_under_an_unchanged_version(made):
 @pytest.mark.parametrize(
     "target, change, job",
     [
-        ("tasks.stages.split.budget_ids", lambda ids, *_: sorted(ids), Job("split", budget=50, draw=0)),
-        ("detection.data.placing.SIZE_JITTER", 0.16, Job("paste", None, "paste", 50, 0)),
+        ("detection.data.budgets.budget_ids", lambda ids, *_: sorted(ids), Job("split", budget=50, draw=0)),
+        ("detection.data.paste.SIZE_JITTER", 0.16, Job("paste", None, "paste", 50, 0)),
         ("geodiffusion.small.SNR_DIVISOR", 8, Job("finetune", None, "subset", 50, 0)),
         ("tasks.training.loop.lr_factor", lambda *_: 0.9, Job("train", "diffusiondet", "real", 50, 0, 0)),
-        ("detection.data.geometry.MIN_VISIBLE", 0.9, Job("train", "faster_rcnn", "repeat", 50, 0, 0)),
+        ("detection.data.views.MIN_VISIBLE", 0.9, Job("train", "faster_rcnn", "repeat", 50, 0, 0)),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -50,12 +50,19 @@ def _components(count: int, links: Iterable[Link]) -> list[int]:
 
 
 def find_groups(
-    records: Sequence[Record], digests: Sequence[str], thumbnails: Thumbnails, pattern: str | None, has_logs: bool
+    records: Sequence[Record],
+    digests: Sequence[str],
+    thumbnails: Thumbnails | None,
+    pattern: str | None,
+    has_logs: bool,
 ) -> Groups:
-    """The user's `pattern` takes the place of every guess about clips. Copies are always sought."""
+    """The user's `pattern` takes the place of every guess about clips. Copies are always sought.
+
+    With no `thumbnails`, only names and digests count.
+    """
     ids = [record.id for record in records]
     own = [record.group for record in records]
-    copies = [*_same(digests), *thumbnails.copies(), *_same(names.originals(ids))]
+    copies = [*_same(digests), *(thumbnails.copies() if thumbnails else ()), *_same(names.originals(ids))]
     if pattern is not None:
         clips = names.matches(ids, pattern)
         if not any(clips):
@@ -68,7 +75,7 @@ def find_groups(
         clips = own if any(own) else names.clips(ids)
         known = _components(len(ids), [*copies, *_same(clips)])
         unknown = [(a, b) for a, b in names.neighbours(ids) if known[a] != known[b]]
-        frames = [*_same(clips), *thumbnails.frames(unknown)]
+        frames = [*_same(clips), *(thumbnails.frames(unknown) if thumbnails else ())]
     related = _components(len(ids), [*copies, *frames])
     if pattern is not None and len(set(related)) == 1:  # One long take, in which each frame repeats the last.
         related = _components(len(ids), frames)

@@ -1,14 +1,17 @@
 """DiffusionDet (Chen et al., ICCV 2023), which finds objects by denoising random boxes."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from detection.data.settings import Count, Positive, Settings
-from detection.detectors.kind import DetectorKind, DetectorSettings
+from detection.detectors.kind import DetectorKind, DetectorSettings, Fitted
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from detection.detectors.interface import Detector
 
 
@@ -55,6 +58,10 @@ class BoxSampling(Settings):
     """Denoising steps."""
 
 
+def _enough_boxes(boxes: int, most_boxes: int) -> tuple[int, str]:
+    return max(boxes, math.ceil(most_boxes * 1.5 / 20) * 20), f"the most crowded image has {most_boxes} boxes"
+
+
 class _Kind(DetectorKind):
     name = "diffusiondet"
     title = "DiffusionDet"
@@ -68,6 +75,12 @@ class _Kind(DetectorKind):
         from detection.detectors.diffusiondet.model import DiffusionDet
 
         return DiffusionDet(settings, class_names)
+
+    def fitted(self, settings: DiffusionDetSettings, boxes: "np.ndarray", most_boxes: int) -> Fitted:
+        return {"proposals": _enough_boxes(settings.proposals, most_boxes)}
+
+    def fitted_inference(self, inference: BoxSampling, most_boxes: int) -> Fitted:
+        return {"boxes": _enough_boxes(inference.boxes, most_boxes)}
 
 
 KIND = _Kind()

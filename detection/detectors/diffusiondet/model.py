@@ -45,6 +45,10 @@ class DiffusionDet(Detector):
     def body(self) -> nn.Module:
         return self.encoder.body
 
+    @property
+    def max_detections(self) -> int:
+        return self.inference.boxes * self.inference.steps
+
     def prepare(self, records: Sequence[Record]) -> None:
         counts = images_by_class(records)
         self.class_images.copy_(torch.tensor([counts[label] for label in range(len(self.class_names))]))

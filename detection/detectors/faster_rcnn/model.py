@@ -26,6 +26,18 @@ class _RoIAlign(MultiScaleRoIAlign):
         return pool(torch.cat(boxes), torch.repeat_interleave(images)).transpose(1, 2).unflatten(2, self.output_size)
 
 
+class _SharedBoxes(faster_rcnn.FastRCNNPredictor):
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__(width, classes)
+        self.bbox_pred = nn.Linear(width, 4)
+        nn.init.normal_(self.bbox_pred.weight, std=0.001)
+        nn.init.zeros_(self.bbox_pred.bias)
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        logits, deltas = super().forward(features)
+        return logits, deltas.repeat(1, logits.shape[1])
+
+
 class FasterRCNN(Detector):
     kind = "faster_rcnn"
 
@@ -33,7 +45,8 @@ class FasterRCNN(Detector):
         super().__init__(settings, class_names)
         stages = settings.backbone.stages
         width = settings.backbone.width
-        levels = stages + (stages == 4)  # The full pyramid has a fifth level, for proposals only.
+        levels = settings.anchor_levels
+        predictor = _SharedBoxes if settings.shared_boxes else faster_rcnn.FastRCNNPredictor
         self.model = faster_rcnn.FasterRCNN(
             Pyramid(settings.backbone, extra_level=levels > stages),
             image_mean=MEAN,
@@ -53,15 +66,20 @@ class FasterRCNN(Detector):
                 [str(level) for level in range(stages)], settings.pool, 2, canonical_scale=7 * settings.anchor
             ),
             box_head=faster_rcnn.TwoMLPHead(width * settings.pool**2, settings.head_width),
-            box_predictor=faster_rcnn.FastRCNNPredictor(settings.head_width, len(class_names) + 1),
+            box_predictor=predictor(settings.head_width, len(class_names) + 1),
             box_detections_per_img=settings.detections,
             box_score_thresh=settings.least_score,
             box_batch_size_per_image=settings.rois,
+            box_positive_fraction=settings.positives,
         )
 
     @property
     def body(self) -> nn.Module:
         return self.model.backbone.body
+
+    @property
+    def max_detections(self) -> int:
+        return int(min(self.model.roi_heads.detections_per_img, self.model.rpn._post_nms_top_n["testing"]))
 
     # torchvision keeps label 0 for the background.
     def loss(self, images: Tensor, targets: Sequence[Target]) -> Tensor:

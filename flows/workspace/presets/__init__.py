@@ -8,6 +8,8 @@ from flows.workspace.schema import keys_of, params_file_text
 from tasks.params import Params, parse_params
 
 FOLDER = Path(__file__).parent
+PLANNED = ("cpu", "gpu")
+"""The presets that `geodiffusion plan` fits to the data and the time."""
 
 
 def _merged(under: Any, over: Any) -> Any:

@@ -7,6 +7,7 @@ seeds: [0]
 draws: [0]
 rule: paper
 evaluate: {split: val}
+equal: {zoom: [0.7, 1.4], colour: 0.25, mosaic: 0.5, average: true, hide_unlabelled: true}
 generator:
   base: stable-diffusion-v1-5/stable-diffusion-v1-5
   size: [800, 456]
@@ -21,4 +22,4 @@ diffusiondet:
   jitter: {scale: [0.6, 1.0], crop: 0.5}
   train: {epochs: 61, batch: 16, lr: 2.5e-5, lr_batch: 16, warmup: 1000, decay: [0.7778, 0.9333], clip: 1.0}
 fidelity: {images: null, inception: standard, dinov2: facebook/dinov2-large}
-runtime: {precision: bf16, jobs: 8, workers: 4, device_batch: 4, gradient_checkpointing: true, checkpoint_seconds: 900}
+runtime: {jobs: 8, workers: 4, device_batch: 4, gradient_checkpointing: true, checkpoint_seconds: 900}

@@ -1,8 +1,14 @@
-about: Stable Diffusion 1.5, tuned on your own data. Run `geodiffusion status --estimate` first.
+about: Stable Diffusion 1.5, which `geodiffusion plan` fits to your data and your time.
 budgets: [25, 100]
-arms: [real, subset]
+arms: [real, subset, paste]
 detectors: [faster_rcnn]
 seeds: [0, 1, 2]
 rule: equal
+finetune: {batch: 16, warmup: 300}
+layouts: {per_image: 64, enough: 2000}
 sampler: {name: dpm, steps: 50, guidance: 4.0}
-fidelity: {images: 2000}
+mix: {share: 0.5}
+paste: {per_image: 64, enough: 2000}
+faster_rcnn: &faster_rcnn {least_score: 0.001, train: {batch: 8}}
+judge: *faster_rcnn
+fidelity: {images: 500}

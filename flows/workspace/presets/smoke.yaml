@@ -1,5 +1,5 @@
 about: Every stage, as small as can be. It checks a set-up and a dataset, and its scores mean nothing.
-extends: cpu
+extends: demo
 budgets: [50]
 data: {drawn_images: 32}
 evaluate: {diffusiondet: {boxes: 32, steps: 2}}
@@ -13,3 +13,4 @@ faster_rcnn: &faster_rcnn {size: [64, 48], backbone: {width: 16}, proposals: 32,
 judge: *faster_rcnn
 diffusiondet: {size: [64, 48], backbone: {width: 16}, proposals: 32, stages: 2, level_size: 96, feedforward_width: 32, train: {steps: 8}}
 fidelity: {images: 16, dinov2: null}
+runtime: {precision: fp32}

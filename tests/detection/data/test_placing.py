@@ -5,15 +5,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from samples import COLOURS, HEADER, records
 
 from detection.base.errors import InputError
-from detection.data.images import decode
+from detection.data.images import decode, encode_png
 from detection.data.paste import Paster
 from detection.data.placing import MAX_OVERLAP, Bank, overlap
 from detection.data.record import Box, Record
 from detection.data.settings import Placing
-from detection.data.shards import Shards
+from detection.data.shards import Shards, shard_path, write_shard
 
 SKEWED = [Record(str(i), 64, 48, (Box(int(i == 0), (10, 30, 18, 38)),)) for i in range(10)]
 
@@ -45,4 +46,24 @@ def test_pasted_objects_are_under_their_labels(squares):
     for record, image in made:
         for box in record.boxes:
             x1, y1, x2, y2 = box.xyxy
-            assert tuple(decode(image, (128, 96))[int(y1 + y2) // 2, int(x1 + x2) // 2]) == COLOURS[box.label]
+            assert tuple(decode(image, (128, 96))[int(y1 + y2) // 2, int(x1 + x2) // 2]) == pytest.approx(
+                COLOURS[box.label], abs=12
+            )
+
+
+def test_a_pasted_object_is_feathered_sometimes_mirrored_and_brings_its_neighbours_label(tmp_path):
+    pixels = np.zeros((96, 192, 3), np.uint8)
+    pixels[20:80, 10:70] = 200
+    pixels[40:60, 16:30, 0] = 0
+    record = Record("a", 192, 96, (Box(0, (20, 30, 60, 70)), Box(1, (16, 40, 30, 60))))
+    write_shard(shard_path(tmp_path, "train", 0), HEADER, [(record, encode_png(Image.fromarray(pixels)))])
+    paster = Paster(Shards(tmp_path, "train"), (192, 96), Placing(added=1, favour={"blue": 0.0}), 0)
+    sides, widths = set(), set()
+    for made, image in (each for each in paster.copies(0, 30) if each[0].boxes[-2].xyxy[0] > 80):
+        (x1, y1, x2, _), neighbour = (np.round(box.xyxy).astype(int) for box in made.boxes[2:])
+        seen = decode(image, (192, 96))
+        assert made.boxes[3].label == 1 and seen[neighbour[1::2].sum() // 2, neighbour[::2].sum() // 2, 0] < 40
+        assert 40 < seen[y1, (x1 + x2) // 2, 1] < 180 < seen[y1 + 4, (x1 + x2) // 2, 1]
+        sides.add(neighbour[0] == x1)
+        widths.add(x2 - x1)
+    assert sides == {True, False} and min(widths) < 34 and max(widths) > 46

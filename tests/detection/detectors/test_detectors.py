@@ -9,10 +9,11 @@ from torchvision.ops import MultiScaleRoIAlign
 from detection.base.errors import InputError
 from detection.checkpoint import load_detector, new_detector
 from detection.data.images import decode
-from detection.data.mix import Example, Mix
+from detection.data.mix import Mix
 from detection.data.record import Box, Record
 from detection.data.settings import Augment, Recipe
 from detection.data.shards import Shards
+from detection.data.views import Example
 from detection.detectors.faster_rcnn import FasterRCNNSettings
 from detection.detectors.faster_rcnn.model import FasterRCNN
 from detection.evaluation.metrics import Scorer

@@ -14,6 +14,6 @@ def test_a_second_run_is_turned_away(tmp_path):
 
 def test_init_commits_a_workspace_that_reports_no_usage(tmp_path, monkeypatch):
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "nobody"))
-    assert main(["init", str(tmp_path / "w")]) == 0
+    assert main(["init", str(tmp_path / "w"), "--preset", "smoke"]) == 0
     config = subprocess.run(["git", "show", "HEAD:.dvc/config"], cwd=tmp_path / "w", capture_output=True, text=True)
     assert "analytics = false" in config.stdout.lower() and "check_update = false" in config.stdout.lower()

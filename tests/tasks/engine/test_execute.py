@@ -1,6 +1,7 @@
 """Stages run in this process, with no DVC, so that they can be stopped at chosen moments."""
 
 import csv
+import io
 import os
 import resource
 import shutil
@@ -14,6 +15,7 @@ import psutil
 import pytest
 import torch
 from commands import command, wait_for
+from PIL import Image
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from samples import square, write_coco
@@ -22,6 +24,8 @@ from detection.base.errors import InputError
 from detection.base.files import read_json
 from detection.data.images import decode
 from detection.data.shards import Shards
+from flows.running.checks import check_precision
+from flows.running.staleness import Planned
 from flows.workspace.params_file import edited
 from flows.workspace.presets import preset_text
 from tasks.engine.execute import execute
@@ -238,3 +242,46 @@ def test_an_export_is_the_mix_that_was_measured(data, tmp_path):
     run(*SUBSET[:3])
     with pytest.raises(InputError, match="that are now held out"):
         exported("leaky", SPLIT, RIVALS[0])
+
+
+def test_compared_detectors_share_a_precision_whatever_the_machine_prefers(data, monkeypatch):
+    real, repeat = (Job("train", "faster_rcnn", arm, 50, 0, 0) for arm in ("real", "repeat"))
+    change(arms=["real", "repeat"], runtime__precision="auto", faster_rcnn__train__steps=1)
+
+    def trained_in(job, has_bf16):
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": has_bf16})
+        run(job)
+        return read_json(job.record)["runtime"]["precision"]
+
+    run(Job("ingest"), SPLIT, RIVALS[1])
+    assert (trained_in(real, False), trained_in(repeat, True)) == ("fp32", "fp32")
+    change(runtime__precision="bf16")
+    plan = [
+        Planned("train@real", real, frozenset(), None),
+        Planned("train@repeat", repeat, frozenset(), "it has not run"),
+    ]
+    with pytest.raises(InputError, match="runtime.precision is bf16, but train@real was trained in fp32"):
+        check_precision(load_params(Path()), plan)
+    change(runtime__precision="auto", faster_rcnn__train__steps=2)
+    assert trained_in(real, True) == "bf16"
+
+
+def test_generated_images_take_their_sources_shape(data):
+    change(generator__size=[48, 48], layouts__keep_aspect=True)
+    run(*SUBSET)
+    made = Shards(SAMPLE.output, "train")
+    assert (
+        {(record.width, record.height) for record in made.records}
+        == {Image.open(io.BytesIO(made.image(0))).size}
+        == {(55, 42)}
+    )
+
+
+@pytest.mark.slow
+def test_a_competent_baseline_passes_the_trial_and_shows_its_rise(data):
+    change(faster_rcnn__train={"steps": 80, "lr": 3e-3, "warmup": 10})
+    trial, scores = replace(TRAIN[0], kind="trial", arm=None), replace(TRAIN[0], kind="evaluate")
+    run(Job("ingest"), SPLIT, TRAIN[0], trial, scores)
+    found, scored = (read_json(job.output / "summary.json") for job in (trial, scores))
+    assert (found["problem"], found["real_images"]) == ("", 8) and found["mAP"] > found["blind"]
+    assert 0 < np.mean([each["AP"] for each in scored["halfway"].values()]) < scored["mAP"]

@@ -1,11 +1,17 @@
 import numpy as np
 import pytest
+from samples import HEADER
 
+from benchmarks.false_verdicts import WITHOUT_A_GUARD, WORLDS, false_share
+from detection.base.errors import InputError
+from detection.data.record import Box, Record
+from detection.data.shards import Shards, shard_path, write_shard
 from tasks.params import Verdict
 from tasks.verdict.comparisons import against_rivals, verdicts, worth_in_images
 from tasks.verdict.interval import paired_gain
-from tasks.verdict.results import Run
-from tasks.verdict.wording import caveats, sentence
+from tasks.verdict.measure import blind_ap, measured
+from tasks.verdict.results import ClassScore, Run
+from tasks.verdict.wording import answer, sentence
 
 
 def simulated(rng, effect, draws, seeds, seed_noise, draw_noise, log_noise, logs=20):
@@ -43,16 +49,31 @@ def test_a_large_effect_is_found_and_the_detectable_one_four_times_in_five():
     )
 
 
-def run(arm, budget, seed, score, resampled=None, steps=8):
+def run(arm, budget, seed, score, resampled=None, steps=8, halfway=None):
     scores = dict.fromkeys(("mAP", "AP50", "AP75", "AP_small", "AP_medium", "AP_large"), score)
-    about = {"split": "val", "protocol": "coco", "images": 30, "classes_scored": 1, "classes": {}, "conditions": {}}
+    classes = {"car": ClassScore(AP=score, instances=50), "tram": ClassScore(AP=0, instances=2)}
+    about = {
+        "split": "val",
+        "protocol": "coco",
+        "images": 30,
+        "classes_scored": 2,
+        "classes": classes,
+        "conditions": {},
+    }
+    by_class = np.array([[[each] * 3, [0] * 3] for each in [score, *(resampled or [score] * 3)]])
     return Run(
         **{"detector": "faster_rcnn", "model": "Faster R-CNN", "arm": arm, "budget": budget, "draw": 0, "seed": seed},
         **{"real_images": 10 * budget, "synthetic_images": 0, "steps": steps, "batch": 4, "generator_seconds": 7200},
+        settings={"size": [64, 48]},
         conduct={"steps": steps},
-        scores=scores | about,
-        resampled={"groups": 30, "mAP": resampled or [score] * 3},
+        scores=scores | about | {"halfway": halfway and {"car": ClassScore(AP=halfway, instances=50)}},
+        measured=measured(by_class, classes, 30, Verdict()),
     )
+
+
+def words(results, settings=None, blind=0.0):
+    settings = settings or Verdict()
+    return answer(results, verdicts(results, settings, blind), against_rivals(results, settings, blind), settings)
 
 
 def runs(rng, seeds, gains):
@@ -69,13 +90,61 @@ def test_many_comparisons_share_one_chance_in_twenty():
 
 def test_the_verdict_in_words():
     results = runs(np.random.default_rng(0), 8, {"real": 0, "subset": 3, "paste": 0})
-    table = verdicts(results, Verdict())
-    assert sentence(table).startswith("Synthetic data helps Faster R-CNN at the 10% budget: +")
-    assert (
-        table[0].worth_images == pytest.approx(100, abs=20) and "for 2 hours of generator compute" in caveats(table)[0]
-    )
-    assert "With one draw" in caveats(table)[2]
-    assert {row.verdict for row in against_rivals(results)} == {"helps"}
+    said, row = words(results), verdicts(results, Verdict())[0]
+    assert said.sentence.startswith("Synthetic data helps Faster R-CNN at the 10% budget: +")
+    assert said.rival.startswith("It beats the best cheap rival, copy-paste: +") and "95% interval" in said.rival
+    assert "64×48, trained for 8 steps" in said.measured_with and "AP50" in said.measured_with
+    assert said.next_step.endswith("export split@10-0 ../mixed --format yolo --add sample@10-0`.")
+    assert 60 < row.worth_images < row.worth_most < 150
+    caveats = " ".join(said.caveats)
+    for text in (
+        f"{row.worth_images} to {row.worth_most} more",
+        "2 hours of",
+        "With one draw",
+        "held-out boxes: tram.",
+    ):
+        assert text in caveats
+
+
+def test_a_rival_that_does_as_well_is_the_next_step():
+    said = words(runs(np.random.default_rng(1), 8, {"real": 0, "subset": 3, "paste": 3, "repeat": 0}))
+    assert said.rival.startswith("It cannot be told from the best cheap rival, copy-paste")
+    assert said.next_step.startswith("Prefer copy-paste") and "--add paste@10-0" in said.next_step
+
+
+def test_no_useful_gain_is_told_from_too_noisy():
+    results = runs(np.random.default_rng(1), 12, {"real": 0, "subset": 0})
+    for smallest, reason, opening in ((1.0, "no useful gain", "No useful gain"), (0.05, "too noisy", "Can't tell")):
+        row = verdicts(results, settings := Verdict(smallest_gain=smallest))[0]
+        assert (row.verdict, row.reason.split(":")[0], row.worth_images) == ("can't tell", reason, None)
+        assert words(results, settings).sentence.startswith(opening)
+
+
+@pytest.mark.parametrize("halfway, rising", [(20, True), (29.5, False)])
+def test_a_baseline_that_is_still_rising_is_said_to_be(halfway, rising):
+    real = [run("real", 10, seed, 30 + seed / 10, halfway=halfway) for seed in range(4)]
+    said = words(real + [run("subset", 10, seed, 35) for seed in range(4)])
+    assert ("still rising" in said.caveats[0], "stops rising" in said.next_step) == (rising, rising)
+
+
+def test_the_measure_leaves_out_scarce_classes_unless_they_are_named():
+    classes = {name: ClassScore(AP=1, instances=count) for name, count in (("a", 10), ("b", 30), ("c", 9), ("d", 0))}
+    by_class = np.array([[[10, 11, 12], [20, 21, 22], [90, 91, 92], [np.nan] * 3]] * 2)
+    by_class[1, 0] = np.nan
+    usual = measured(by_class, classes, 5, Verdict())
+    assert (usual.score, usual.resampled, usual.scarce) == (15, [20], ["c"])
+    assert measured(by_class, classes, 5, Verdict(metric="AP50", classes=["c"])).score == 91
+    with pytest.raises(InputError, match="verdict.classes.*'d'"):
+        measured(by_class, classes, 5, Verdict(classes=["d"]))
+
+
+@pytest.mark.parametrize("name", WORLDS)
+def test_false_verdicts_stay_under_one_in_twenty_with_clips_long_tails_and_varying_draws(name):
+    assert false_share(WORLDS[name], 1000) <= 0.06  # A thousand experiments tell 5% to about 0.7%.
+
+
+def test_the_simulation_does_show_false_verdicts_where_nothing_guards_against_them():
+    assert false_share(WITHOUT_A_GUARD["12 such clips, under random names"], 200) > 0.15
 
 
 def test_one_seed_cannot_tell_however_large_the_gain():
@@ -115,6 +184,26 @@ def test_arms_that_were_not_treated_alike_get_no_verdict():
     assert sentence(table).endswith("steps was 150 for subset and 8 for real.") and table[1].verdict == "helps"
 
 
-def test_detectors_that_all_score_nothing_get_no_verdict():
-    [row] = verdicts([run(arm, 10, seed, 0) for arm in ("real", "subset") for seed in range(3)], Verdict())
-    assert (row.verdict, row.low) == ("no verdict", None)
+@pytest.mark.parametrize(
+    "real, subset, blind, why",
+    [(0, 0, 0, "near zero"), (1.1, 0.5, 0, "near zero"), (18, 12, 20, "ignore the image"), (1, 9, 5, None)],
+)
+def test_a_comparison_of_two_incompetent_arms_gets_no_verdict(real, subset, blind, why):
+    results = [
+        run(arm, 10, seed, score * (1 + seed / 99))
+        for arm, score in (("real", real), ("subset", subset))
+        for seed in range(3)
+    ]
+    [row] = verdicts(results, Verdict(), blind)
+    assert (row.verdict == "no verdict" and why in row.reason and row.low is None) if why else row.verdict == "helps"
+
+
+def test_boxes_that_ignore_the_image_score_well_only_where_objects_keep_their_place(tmp_path):
+    def score(wander):
+        rng = np.random.default_rng(0)
+        for split in ("train", "val"):
+            boxes = [Box(0, tuple(np.tile(rng.uniform(0, wander, 2), 2) + [0, 0, 30, 30])) for _ in range(60)]
+            write_shard(shard_path(tmp_path, split, 0), HEADER, [(Record(str(b), 400, 400, (b,)), b"") for b in boxes])
+        return blind_ap(Shards(tmp_path, "train"), Shards(tmp_path, "val"))
+
+    assert score(4) > 50 and score(370) < 1

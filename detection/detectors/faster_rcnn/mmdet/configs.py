@@ -46,8 +46,9 @@ def _resize(model: dict[str, Any], settings: FasterRCNNSettings) -> None:
     extractor.update(out_channels=width, featmap_strides=strides[:stages], finest_scale=1.75 * settings.anchor)
     extractor["roi_layer"]["output_size"] = settings.pool
     head.update(in_channels=width, fc_out_channels=settings.head_width, roi_feat_size=settings.pool)
+    head.update(reg_class_agnostic=settings.shared_boxes)
     model["train_cfg"]["rpn_proposal"].update(nms_pre=2 * settings.proposals, max_per_img=settings.proposals)
-    model["train_cfg"]["rcnn"]["sampler"]["num"] = settings.rois
+    model["train_cfg"]["rcnn"]["sampler"].update(num=settings.rois, pos_fraction=settings.positives)
     model["test_cfg"]["rpn"].update(nms_pre=settings.proposals, max_per_img=settings.proposals)
     model["test_cfg"]["rcnn"].update(max_per_img=settings.detections, score_thr=settings.least_score)
 

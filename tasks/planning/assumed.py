@@ -1,0 +1,35 @@
+"""Speeds for planning the `gpu` preset on a machine that has no GPU.
+
+They are rough figures for one A100 in bf16. None of them was measured by this project.
+"""
+
+import math
+
+from detection.detectors import DETECTORS
+from tasks.params import Params
+from tasks.planning.costs import Cost, Speed
+
+# Seconds for a million pixels.
+DETECTOR_TRAINING = 0.08
+DETECTION = 0.05
+FINETUNING = 0.4
+UNET_PASS = 0.05
+ENCODING = 0.1
+START = Cost(seconds=30)
+
+
+def assumed_speeds(params: Params, ingest: Cost) -> dict[str, Speed]:
+    speeds = {"ingest": Speed(ingest)}
+    processes = params.runtime.processes
+    for name in (*DETECTORS, "judge"):
+        if detector := getattr(params, name):
+            step = detector.train.batch * math.prod(detector.crop_size or detector.size) / 1e6 * DETECTOR_TRAINING
+            speeds[name] = Speed(START, step / processes, Cost(math.prod(detector.size) / 1e6 * DETECTION))
+    if params.generator and params.finetune and params.sampler:
+        pixels = math.prod(params.generator.size) / 1e6
+        sampler = params.sampler.effective()
+        passes = sampler.steps * (1 + sampler.guided * (sampler.guidance > 1))
+        step = params.finetune.batch * pixels * FINETUNING / processes
+        speeds["generator"] = Speed(START, step, Cost(passes * pixels * UNET_PASS))
+        speeds["encode"] = Speed(START, image=Cost(pixels * ENCODING))
+    return speeds

@@ -1,0 +1,145 @@
+"""The rules that follow from the data alone: scale, crops, depth, anchors and caps. They are pure functions."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from detection.data.fingerprint import Fingerprint
+from detection.data.geometry import fitted
+from tasks.engine.sources import DETECTOR_SECTIONS
+from tasks.planning.draft import Draft
+
+MAX_SIDE = 4096
+MIN_SIDE = 32
+TILE_ABOVE = 1024 * 1024
+"""Images with more pixels than this, once scaled, are scored in tiles."""
+THIRD_STAGE_SEES = 128
+"""The side, in pixels, of the largest object that three stages will do for. A fourth doubles a step on a CPU."""
+PROMPT_TOKENS = (48, 512)
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """What the rules take for granted on one kind of machine."""
+
+    hours: float
+    median_object: int
+    """Images are scaled until the median object's side has this many pixels,"""
+    small_object: int
+    """and that of the tenth percentile this many,"""
+    least_side: int
+    """and their long side at least this many."""
+    crop_pixels: int
+    min_stages: int
+    generator_pixels: tuple[int, int]
+    """The fewest and the most."""
+    detector_steps: int
+    generator_steps: int
+    """The floors."""
+
+
+CPU = Hardware(1, 40, 12, 160, 256 * 192, 3, (128 * 96, 256 * 192), 1000, 700)
+GPU = Hardware(12, 64, 24, 640, 800 * 608, 4, (512 * 384, 800 * 456), 1500, 3000)
+
+
+def _rounded(sides: np.ndarray | tuple[float, ...], multiple: int = 1) -> list[int]:
+    return [int(np.clip(round(side / multiple) * multiple, MIN_SIDE, MAX_SIDE)) for side in sides]
+
+
+def _sides(data: Fingerprint, size: list[int]) -> np.ndarray:
+    """Each object's size, as the root of its area, when images are scaled to fit `size`."""
+    return np.asarray(np.sqrt(np.prod(data.boxes, 1)) * _scale(data, size))
+
+
+def _scale(data: Fingerprint, size: list[int]) -> float:
+    return max(fitted(data.size, (size[0], size[1]))) / max(data.size)
+
+
+def working_size(data: Fingerprint, hardware: Hardware) -> list[int]:
+    """The smallest scale at which the objects can be told apart, and never more than the images have."""
+    small, median = np.maximum(np.percentile(np.sqrt(np.prod(data.boxes, 1)), [10, 50]), 1e-3)
+    long = max(data.size)
+    wanted = max(long * hardware.median_object / median, long * hardware.small_object / small, hardware.least_side)
+    side = min(math.ceil(wanted / 32) * 32, long, MAX_SIDE)
+    return _rounded(np.multiply(data.size, side / long))
+
+
+def crop_size(data: Fingerprint, size: list[int], hardware: Hardware) -> list[int] | None:
+    """Most objects fit in it with room to spare. None if that would save little."""
+    large = np.percentile(_sides(data, size), 90)
+    area = max(hardware.crop_pixels, (1.5 * large) ** 2)
+    if area * 1.4 >= math.prod(size):
+        return None
+    aspect = np.clip(size[0] / size[1], 3 / 4, 4 / 3)
+    return np.minimum(_rounded((math.sqrt(area * aspect), math.sqrt(area / aspect)), 32), size).tolist()
+
+
+def tile_size(data: Fingerprint, size: list[int]) -> list[int] | None:
+    """Neighbouring tiles share a quarter of a side, which must hold nearly every object."""
+    largest = np.percentile(np.max(data.boxes, 1), 99) * _scale(data, size)
+    side = _rounded((max(768, 4 * largest),), 32)[0]
+    return [side, side] if math.prod(size) > TILE_ABOVE and side < max(size) else None
+
+
+def _detector(draft: Draft, name: str, data: Fingerprint, hardware: Hardware) -> Draft:
+    size = working_size(data, hardware)
+    median = np.median(_sides(data, size))
+    limit = ", and the images have no more" if max(size) >= max(data.size) else ""
+    draft = draft.choose(f"{name}.size", size, f"the median object is then {median:.0f} pixels{limit}")
+    draft = draft.choose(f"{name}.keep_aspect", True, "objects keep their shapes")
+    size = draft[f"{name}.size"]
+    crop = crop_size(data, size, hardware)
+    why = "a step costs less than on whole images, at the same scale" if crop else "whole images cost little more"
+    draft = draft.choose(f"{name}.crop_size", crop, why)
+    tile = tile_size(data, size)
+    why = (
+        "the images are large, and nearly every object fits where tiles overlap" if tile else "images are scored whole"
+    )
+    draft = draft.choose(f"{name}.tile_size", tile, why)
+    if draft[f"{name}.start"]:  # The user's weights fix the architecture.
+        return draft
+    large = np.percentile(_sides(data, size), 90)
+    stages = max(hardware.min_stages, 3 + int(large > THIRD_STAGE_SEES))
+    return draft.choose(f"{name}.backbone.stages", stages, f"nine objects in ten are under {large:.0f} pixels")
+
+
+def _own_settings(draft: Draft, name: str, data: Fingerprint) -> Draft:
+    settings = getattr(params := draft.params, name)
+    boxes = np.array(data.boxes) * _scale(data, list(settings.size))
+    for key, (value, reason) in DETECTOR_SECTIONS[name].fitted(settings, boxes, data.most_boxes).items():
+        draft = draft.choose(f"{name}.{key}", value, reason)
+    if inference := params.inference(name):
+        for key, (value, reason) in DETECTOR_SECTIONS[name].fitted_inference(inference, data.most_boxes).items():
+            draft = draft.choose(f"evaluate.{name}.{key}", value, reason)
+    return draft
+
+
+def _generator(draft: Draft, data: Fingerprint, hardware: Hardware, detector_size: list[int]) -> Draft:
+    if not draft["generator.released"]:
+        pixels = np.clip(math.prod(detector_size), *hardware.generator_pixels)
+        size = _rounded(np.multiply(data.size, math.sqrt(pixels / math.prod(data.size))), 8)
+        why = f"the images' usual shape, in which the median object is {np.median(_sides(data, size)):.0f} pixels"
+        draft = draft.choose("generator.size", size, why)
+        grid = [side // 2 for side in draft["generator.size"]]
+        # The canvas places a small model's boxes, so more location tokens would only cost time.
+        grid = grid if draft["generator.base"] else np.minimum(grid, draft["generator.grid"]).tolist()
+        draft = draft.choose("generator.grid", grid, "a bin is at least two pixels")
+    if not (draft["generator.base"] or draft["generator.released"]):
+        boxes = data.most_boxes + draft["layouts.placing.added"]
+        tokens = int(np.clip(math.ceil(boxes * (2 + data.longest_name) / 16 + 1) * 16, *PROMPT_TOKENS))
+        draft = draft.choose("generator.scratch.prompt_tokens", tokens, f"a layout may have {boxes} boxes")
+    area = 4**2 / math.prod(draft["generator.size"])
+    draft = draft.choose("layouts.min_area", float(f"{area:.2g}"), "only boxes under 4 by 4 pixels are left out")
+    draft = draft.choose("layouts.keep_aspect", True, "objects keep their shapes")
+    return draft.choose("finetune.reweighting.unnamed", 0.0, "an object with no box in the prompt is not learned")
+
+
+def sized(draft: Draft, data: Fingerprint, hardware: Hardware) -> Draft:
+    """Every detector and arm gets the same rules."""
+    for name in (name for name in DETECTOR_SECTIONS if name in draft.settings):
+        draft = _own_settings(_detector(draft, name, data, hardware), name, data)
+    size = draft[f"{draft['detectors'][0]}.size"]
+    draft = draft.choose("paste.size", size, "the detector's size").choose("paste.keep_aspect", True, "as the detector")
+    has_generator = all(draft.settings.get(name) for name in ("generator", "layouts"))
+    return _generator(draft, data, hardware, size) if has_generator else draft

@@ -1,0 +1,44 @@
+"""Can the detector learn this dataset at all? A run asks before it pays for a generator.
+
+The first real-only detector usually settles it. Only if that one is incompetent is another trained, on all the data.
+"""
+
+from detection.base.seeds import seed_for
+from detection.checkpoint import load_detector
+from detection.data.shards import Shards, splits_in
+from detection.evaluation.metrics import scorer_for
+from tasks.arms.base import Additions
+from tasks.engine.context import StageContext, Summary
+from tasks.planning.costs import MAX_TRIAL_IMAGES
+from tasks.training.detectors import detect_all, train_detector
+from tasks.verdict.measure import blind_ap, common_ap, incompetence
+from tasks.verdict.results import ClassScore
+
+
+def run(context: StageContext) -> Summary:
+    """It scores `val` whichever split the report does, so that `test` decides nothing."""
+    params = context.params
+    training = Shards(context.input("train"), "train")
+    val = Shards.scored(context.input("val"), "val") if "val" in splits_in(context.input("val")) else None
+    if not val or not any(val.header.only_things(record).targets for record in val.records):
+        return {"problem": "", "notes": {"trials passed over, as val has no labels to score": 1}}
+    order = sorted(val.records, key=lambda record: (not record.targets, seed_for("trial", record.id)))
+    chosen = {record.id for record in order[:MAX_TRIAL_IMAGES]}
+    val = val.where(lambda record: record.id in chosen)
+    blind = blind_ap(training, val)
+
+    folder = context.input("baseline")
+    images = context.summary_of("baseline")["real_images"]
+    while True:
+        detector = load_detector(folder)
+        detector.inference = params.inference(detector.kind)
+        found = detect_all(detector, val, val.records, params.runtime)
+        classes = scorer_for(val.header, val.records, found).scores()["classes"]
+        score = common_ap({name: ClassScore(**each) for name, each in classes.items()})
+        problem = incompetence(score, blind)
+        if not problem or images == len(training):
+            return {"detector": detector.kind, "real_images": images, "mAP": score, "blind": blind, "problem": problem}
+        settings = getattr(params, detector.kind)
+        train_detector(context, settings, training, Additions(), params.rule, seed_for("trial"))
+        folder = context.out
+        images = len(training)
