@@ -74,8 +74,8 @@ def test_the_report(finished):
     assert "<script" not in page and "&lt;script&gt;" in page
     assert page.count("data:image/jpeg") == 8 and page.count("data:image/svg") == 2 and "http" not in page
     assert "scenes are drawn" not in page and "index.html" in output
-    assert {(row["verdict"], row["low"]) for row in rows(folder, "verdicts.csv")} == {("can't tell", "n/a")}
-    assert "<h1>Can&#39;t tell whether synthetic data helps" in page and "Can't tell whether" in output
+    assert {(row["verdict"], row["low"]) for row in rows(folder, "verdicts.csv")} == {("no verdict", "n/a")}
+    assert "<h1>No verdict on whether synthetic data helps" in page and "No verdict on whether" in output
     [distance] = rows(folder, "quality.csv")
     assert (distance["metric"], distance["weights"], distance["images"]) == (
         "DINOv2 distance",

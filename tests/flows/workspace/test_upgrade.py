@@ -31,6 +31,11 @@ MINE = "  # My own stage.\n  count:\n    cmd: ls > n.txt\n    deps: [artifacts/i
 pytestmark = pytest.mark.slow
 
 
+def apart_from_paste(names):
+    """That arm has a new version."""
+    return [name for name in names if "paste" not in name]
+
+
 @pytest.fixture(scope="module")
 def made_by(tmp_path_factory):
     """Each dataset has no val split, so the release made one. The two releases run side by side."""
@@ -98,15 +103,18 @@ def test_an_upgrade_says_what_will_rerun_and_keeps_the_rest(commit, old, capsys)
     assert main(["upgrade"]) == 0 and MINE in graph.read_text()
     after = files(workspace)
     assert {path.name for path in before if after[path] != before[path]} == {"params.yaml", "dvc.yaml", "dvc.lock"}
-    assert kinds(stale(workspace)) == {"ingest", "split", "evaluate", "report_arm", "report"}
+    reruns = {"ingest", "split", "evaluate", "report_arm", "report"}
+    assert kinds(apart_from_paste(stale(workspace))) == reruns and "makes paste differently" in said
     assert load_params(workspace).layouts.placing.favour == {}
     assert list(read_json(workspace / "held_out.json")["val"]["images"]) == [record.id for record in val]
     if commit == RELEASES[-1]:
         ran = [
             line.split()[1] for line in command(workspace, "geodiffusion", "run").splitlines() if " done in " in line
         ]
-        assert kinds(ran) == {"ingest", "split", "evaluate", "report_arm", "report"}
-        assert all(digests(workspace)[name] == made[name] for name in made if name.startswith(TRAINED))
+        assert kinds(apart_from_paste(ran)) == reruns
+        assert all(
+            digests(workspace)[name] == made[name] for name in apart_from_paste(made) if name.startswith(TRAINED)
+        )
         assert stale(workspace) == set() and main(["upgrade"]) == 0 and "up to date" in capsys.readouterr().out
 
 
@@ -118,7 +126,7 @@ def test_keep_holds_on_to_a_stage_whose_data_this_release_would_change(old, monk
     assert main(["upgrade", "--dry-run"]) == 0 and "the training images will change" in capsys.readouterr().out
     assert main(["upgrade", "--keep", "finetune"]) == 0
     assert set(read_json(workspace / "upgrades.json")[0]["kept"]) == {"ingest", "split@50-0", "encode", "finetune@50-0"}
-    assert kinds(stale(workspace)) == {"evaluate", "report_arm", "report"}
+    assert kinds(apart_from_paste(stale(workspace))) == {"evaluate", "report_arm", "report"}
 
 
 def test_a_stage_whose_settings_changed_is_not_accepted_and_an_interrupted_upgrade_is_undone(old, monkeypatch, capsys):
@@ -130,4 +138,4 @@ def test_a_stage_whose_settings_changed_is_not_accepted_and_an_interrupted_upgra
         assert main(["upgrade"]) == 130
     assert main(["status"]) == 2 and "was interrupted" in capsys.readouterr().err
     assert main(["upgrade"]) == 0
-    assert {"finetune", "sample"} <= kinds(stale(workspace)) and not {"judge", "paste"} & kinds(stale(workspace))
+    assert {"finetune", "sample"} <= kinds(stale(workspace)) and not {"judge", "encode"} & kinds(stale(workspace))

@@ -13,7 +13,7 @@ from tasks.graph import STAGES
     [
         ("geodiffusion/canvas.py", '# A comment.\n"""A docstring."""', set()),
         ("geodiffusion/canvas.py", "X = 1", {"finetune", "sample", "fidelity"}),
-        ("detection/evaluation/bootstrap.py", "X = 1", {"evaluate"}),
+        ("detection/evaluation/mistakes.py", "X = 1", {"audit"}),
         ("detection/data/formats/voc.py", "X = 1", {"ingest"}),
         ("tasks/report/page.html", "<p>", {"report"}),
     ],
