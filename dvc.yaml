@@ -11,21 +11,24 @@ stages:
         - real
         - subset
       audit: true
-      trial: false
+      optional:
+        - check
       versions:
         stamp: 1
         ingest: 2
         split: 2
         trial: 1
+        aim: 1
         encode: 1
         finetune: 1
         judge: 1
+        check: 1
         sample: 1
         audit: 2
         paste: 2
         repeat: 1
         train: 1
-        fidelity: 1
+        fidelity: 2
         evaluate: 2
         report_arm: 2
         report: 2
@@ -106,6 +109,25 @@ stages:
     outs:
       - artifacts/subset/generator/${item.budget}-${item.draw}
       - artifacts/records/finetune-subset-${item.budget}-${item.draw}.json
+
+  check:
+    matrix:
+      budget: ${budgets}
+      draw: ${draws}
+    cmd: geodiffusion stage check --arm subset --budget ${item.budget} --draw ${item.draw}
+    params:
+      - augment
+      - layouts
+      - sampler
+    deps:
+      - artifacts/stamp/version-check
+      - artifacts/stamp/settings-check
+      - artifacts/stamp/source-check
+      - artifacts/contents/split-${item.budget}-${item.draw}
+      - artifacts/subset/generator/${item.budget}-${item.draw}
+    outs:
+      - artifacts/subset/check/${item.budget}-${item.draw}
+      - artifacts/records/check-subset-${item.budget}-${item.draw}.json
 
   sample:
     matrix:

@@ -64,8 +64,9 @@ generator:
   base: null                    # A Stable Diffusion folder or Hugging Face name, or null for a small model from scratch.
   released: null                # A checkpoint in the authors' format, used with no fine-tuning.
   size: [128, 96]               # The width and height of generated images.
+  window: null                  # With exemplars, the U-Net works on a window of this size around each object that changes.
   grid: [64, 48]                # Location bins across and down.
-  conditioning: tokens+canvas   # How the layout reaches the model. (tokens, tokens+canvas)
+  conditioning: tokens+canvas   # How the layout reaches the model. (tokens, tokens+canvas, tokens+canvas+exemplars)
   views: true                   # Name the camera in the prompt, where the data has one.
   weather: false                # Name the weather and the time of day, where the data has them.
   boxes: 2d                     # Two corners for each box, or the eight projected ones where the data has them. (2d, 3d)
@@ -74,6 +75,7 @@ generator:
     text_width: 64              # The text encoder's width.
     text_layers: 2              # The text encoder's layers.
     prompt_tokens: 112          # The longest prompt.
+    positions: true             # With conditioning: tokens, tell each cell of the U-Net where it is, and let all of them read the prompt.
 
 # How the generator learns from the real images.
 finetune:
@@ -93,6 +95,7 @@ finetune:
   text_layer_decay: 0.95        # The factor on that rate for each layer further down.
   flip: 0.5                     # The share of images that are mirrored.
   empty_prompt: 0.1             # The share of images shown with no layout, which guidance needs.
+  object_crops: 0.0             # With exemplars, the share of images that are replaced by an enlarged crop of one of their objects.
   reweighting:                  # The paper's weights on the loss inside boxes.
     w: 2.0                      # How much more a box's cells weigh than the background's.
     p: 0.2                      # How much more small boxes weigh than large ones.
@@ -109,13 +112,16 @@ layouts:
   enough: 1300                  # Make fewer for each image once there would be this many in all.
   placing:                      # Which objects are added to a layout or pasted into an image.
     added: 6                    # How many to add to each image, where there is room.
-    rarity: 1.0                 # 0 picks classes as often as they occur, and 1 picks all alike.
+    rarity: 1.0                 # 0 picks classes as often as they occur, 1 picks all alike, and more picks the rare ones most.
     favour: {}                  # A factor on that for each class that you name, such as {bus: 3}.
   min_area: 0.002               # Boxes under this fraction of the image are not asked for.
   keep_aspect: false            # Store each image in the shape of its real source.
   rearrange: 0.5                # The share of a layout's boxes that give way to another of their class, elsewhere.
   real_backgrounds: 0.0         # The share of images that are inpainted into the real one.
   redraw: 0.5                   # The share of such an image's objects that are redrawn.
+  aim: false                    # Add more objects of the classes that the first real-only detector is weak at, as judged on the budget's own images.
+  images_of: {}                 # Further images, each with a new object of a class that you name, such as {bus: 200}.
+  words: []                     # Phrases of your own for Stable Diffusion, such as [in fog, at dusk].
   restage:                      # Layouts that are asked for under other conditions than their source's.
     night: 0.0                  # The share asked for at night.
     rain: 0.0                   # The share asked for in rain.
@@ -127,8 +133,16 @@ sampler:
   steps: 4                      # Denoising steps.
   guidance: 1.0                 # The scale of classifier-free guidance.
   guided: 1.0                   # The share of the steps, from the first, that are guided.
+  variation: 0.0                # With exemplars, how much of their detail is left to the generator.
   fast: false                   # Use dpm with 20 guided steps in place of these.
   as_released: true             # Sample a released checkpoint with its own solver, steps and guidance.
+
+# A check that the generator's objects can be recognised, halfway through fine-tuning and before sampling.
+check:
+  features: facebook/dinov2-small  # The DINOv2 model that compares them with the budget's real objects, or null for no check.
+  objects: 64                   # How many objects are judged.
+  least: 0.5                    # A generator has failed if it scores under this share of what real objects score.
+  stop: true                    # Do not sample a generator that has failed.
 
 # How an arm's extra images join its real ones.
 mix:
@@ -158,7 +172,7 @@ paste:
   enough: 1300                  # Make fewer for each image once there would be this many in all.
   placing:                      # Which objects are added to a layout or pasted into an image.
     added: 6                    # How many to add to each image, where there is room.
-    rarity: 1.0                 # 0 picks classes as often as they occur, and 1 picks all alike.
+    rarity: 1.0                 # 0 picks classes as often as they occur, 1 picks all alike, and more picks the rare ones most.
     favour: {}                  # A factor on that for each class that you name, such as {bus: 3}.
   size: [128, 96]               # The width and height of its images.
   keep_aspect: false            # Scale each image to fit size, upright or on its side, and stretch none.

@@ -9,18 +9,21 @@ import torch
 from benchmarks.measure import show
 from benchmarks.stages import run, workspace
 from detection.checkpoint import new_detector
-from detection.data.mix import KEEP_DECODED_BELOW, Example, Mix
+from detection.data.mix import KEEP_DECODED_BELOW
 from detection.data.shards import Shards, shard_path, write_shard
+from detection.data.views import Example
+from tasks.arms.base import Additions
 from tasks.engine.progress import timed
 from tasks.graph import Job
 from tasks.params import Params
+from tasks.training.detectors import batches_for
 from tasks.training.loop import train
 
 
 def _waiting(name: str, params: Params, real: Shards, steps: int) -> None:
     """With no workers, every second of loading is a second of waiting."""
     settings, waited = params.faster_rcnn, list[float]()
-    mix = Mix(real, None, size=settings.size, batch=settings.train.batch, rule="equal", augment=params.augment, seed=0)
+    mix = batches_for(settings, real, Additions(), "equal", params.augment, params.equal, 0)
 
     def batches(step: int, places: range) -> list[Example]:
         seconds, batch = timed(lambda: mix(step, places))
@@ -37,7 +40,7 @@ def main(data: Path) -> None:
     torch.set_num_threads(1)
     with workspace(f"data.path={data / 'bccd'}") as params:
         run(Job("ingest"))
-        _waiting("cpu preset, BCCD", params, Shards(Job("ingest").output, "train"), 400)
+        _waiting("demo preset, BCCD", params, Shards(Job("ingest").output, "train"), 400)
     settings = [
         "runtime={precision: fp32, workers: 0}",
         "faster_rcnn={backbone: {weights: timm/resnet50.a1_in1k}, train: {batch: 2}}",

@@ -123,6 +123,7 @@ def parser() -> argparse.ArgumentParser:
     add("--sampler", choices=("plms", "dpm", "ddim"), help="these three default to the checkpoint's")
     add("--steps", type=_whole)
     add("--guidance", type=float)
+    add("--variation", type=float, help="with exemplars: from 0, a near copy, to 1, a free drawing (default: 0)")
     add("--batch", type=_whole, default=4)
 
     add = command("detect", "models", "run a trained detector on a folder of images", "CHECKPOINT", "IMAGES", "OUT")

@@ -26,6 +26,9 @@ def counts(summary: Summary) -> str:
         parts.append(f"mAP {summary['mAP']:.1f}")
     if "rates" in summary:
         parts.append("{not_drawn:.1%} of boxes not drawn, {not_asked_for:.1%} not asked for".format(**summary["rates"]))
+    if summary.get("stage") == "check" and summary["real"] and summary["generated"]:
+        shares = (summary[side]["recognisable"] for side in ("generated", "real"))
+        parts.append("{:.0%} of objects recognisable, against {:.0%} of real ones".format(*shares))
     if summary.get("oracle", {}).get("mAP") is not None:
         parts.append(f"mAP {summary['generated']['mAP']:.1f} against the oracle's {summary['oracle']['mAP']:.1f}")
     parts += [f"{what}: {count}" for what, count in summary.get("notes", {}).items()]

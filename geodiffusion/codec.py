@@ -11,6 +11,11 @@ from geodiffusion.pretrained import load_part
 from geodiffusion.settings import FOLD
 
 
+def has_vae(base: str | Path | None) -> bool:
+    """Every start has one but for none at all, and a small generator of ours."""
+    return base is not None and (Path(base, "vae").is_dir() or not Path(base, "generator.json").is_file())
+
+
 class Codec(nn.Module):
     """A frozen VAE or, without one, pixels folded into channels."""
 
@@ -21,8 +26,9 @@ class Codec(nn.Module):
 
     @classmethod
     def load(cls, base: str | Path | None) -> "Codec":
-        if base is None:
+        if not has_vae(base):
             return cls()
+        assert base is not None
         from diffusers import AutoencoderKL  # Imported here because it is slow, and only a VAE needs it.
 
         return cls(load_part(AutoencoderKL, base, "vae"))

@@ -21,6 +21,7 @@ from detection.data.overlay import overlay
 from detection.data.photos import BrokenImage, read_photo, survey
 from detection.data.record import Box, Category, Record
 from geodiffusion.checkpoint import load_generator
+from geodiffusion.collage import collage_for, with_provenance
 from geodiffusion.inpainting import Background, background
 from geodiffusion.layouts import CUT_BOXES, CUT_LAYOUTS, Request
 from geodiffusion.model import Generator
@@ -29,7 +30,7 @@ from geodiffusion.sampler import generate, sampler_for
 from geodiffusion.settings import Sampler
 
 CHOICES = {"camera": VIEWS, "weather": WEATHERS, "timeofday": TIMES}
-KEYS = ("bbox", *CHOICES, "image", "redraw", "seed")
+KEYS = ("bbox", *CHOICES, "image", "redraw", "seed", "words")
 MAX_BOXES = 1000
 NO_CAMERA = "layouts drawn without their camera, as the generator learned none"
 
@@ -106,7 +107,11 @@ def _request(generator: Generator, layout: Any, index: int, seed: int) -> tuple[
     )
     whole = resized(whole, generator.settings.size)
     first = len(set(chosen))
-    told = generator.prompter.fit(whole, rng_for("drawing", own_seed), first)
+    if not isinstance(words := layout.get("words", ""), str):
+        raise ValueError("words must be text")
+    if words and (generator.codec.vae is None or generator.settings.window):
+        raise ValueError("only Stable Diffusion on whole images reads words: leave them out")
+    told = generator.prompter.fit(whole, rng_for("drawing", own_seed), first, words)
     if not layout.get("image"):
         return Request(told), len(boxes) - len(told.boxes)
     named = {(box.label, box.xyxy) for box in told.boxes}
@@ -114,8 +119,12 @@ def _request(generator: Generator, layout: Any, index: int, seed: int) -> tuple[
     return Request(told, told.boxes[:first], untouched), max(first - len(told.boxes), 0)
 
 
-def _background(path: Path, request: Request) -> Background:
-    photo = read_photo(path)
+def _background(generator: Generator, path: Path | None, request: Request, variation: float) -> Background | None:
+    photo = read_photo(path) if path else None
+    if generator.library:
+        return collage_for(generator.library, request, variation, decode(photo.data, photo.size) if photo else None)
+    if photo is None:
+        return None
     parts = (
         resized(request.layout.with_boxes(boxes), photo.size).boxes for boxes in (request.redraw, request.untouched)
     )
@@ -139,7 +148,7 @@ class Painter:
                 path = images_in / layout["image"] if layout.get("image") else None
                 if path:
                     survey(path)
-            except (ValueError, TypeError, BrokenImage) as error:
+            except (ValueError, TypeError, BrokenImage, InputError) as error:
                 raise BadLayout(f"layout {index + 1}: {error}") from None
             self._work.append((request, left_out, path))
 
@@ -152,14 +161,17 @@ class Painter:
 
     def drawings(self, sampler: Sampler | None = None, batch: int = 4) -> Iterator[Drawing]:
         self.generator.for_sampling("cuda" if torch.cuda.is_available() else "cpu")
+        sampler = sampler_for(self.generator, sampler)
+        if sampler.variation and not self.generator.library:
+            raise InputError(f"{self.checkpoint} has no exemplars, so a variation would have no effect")
         for start in range(0, len(self), batch):
             work = self._work[start : start + batch]
-            backgrounds = [_background(path, request) if path else None for request, _, path in work]
+            backgrounds = [_background(self.generator, path, request, sampler.variation) for request, _, path in work]
             layouts = [request.layout for request, _, _ in work]
-            images = generate(self.generator, layouts, sampler_for(self.generator, sampler), backgrounds)
-            for (request, left_out, _), pixels in zip(work, images, strict=True):
+            images = generate(self.generator, layouts, sampler, backgrounds)
+            for (request, left_out, _), given, pixels in zip(work, backgrounds, images, strict=True):
                 image = Image.fromarray(pixels)
-                yield Drawing(image, resized(request.labels, image.size), left_out)
+                yield Drawing(image, resized(with_provenance(request.labels, given), image.size), left_out)
 
 
 def draw(
@@ -190,8 +202,10 @@ def write_drawings(
         "images": len(records),
         "boxes": sum(len(record.boxes) for record in records),
         "checkpoint": str(painter.checkpoint),
-        "sampler": sampler.model_dump(include={"name", "steps", "guidance", "guided"}),
+        "sampler": sampler.model_dump(include={"name", "steps", "guidance", "guided", "variation"}),
         "seeds": [record.seed for record in records],
+        "real_shares": [record.real_share for record in records],
+        "sources": [record.sources for record in records],
         "image_format": "png",
         "dropped": {CUT_BOXES: sum(cut)} if any(cut) else {},
         "notes": dict(+Counter({CUT_LAYOUTS: sum(map(bool, cut)), NO_CAMERA: painter.unused_cameras})),

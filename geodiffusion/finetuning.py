@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,9 +11,12 @@ from detection.base.seeds import rng_for
 from detection.data.geometry import flipped
 from detection.data.order import batch_indices
 from detection.data.record import Record
+from detection.data.shards import Shards
+from geodiffusion.exemplars import Library
 from geodiffusion.latents import Latents
 from geodiffusion.model import Generator, TrainingExample
 from geodiffusion.prompt import Prompter, emptied
+from geodiffusion.restoring import Restorations
 from geodiffusion.reweighting import loss_weights
 from geodiffusion.settings import Finetune
 
@@ -51,6 +55,16 @@ class TrainingExamples:
                 weights = loss_weights(layout, latent.shape[1], latent.shape[2], self._settings.reweighting, unnamed)
                 examples.append(TrainingExample(layout, latent.numpy(), weights))
         return examples
+
+
+def examples_for(
+    generator: Generator, real: Shards, latents: Path, settings: Finetune, seed: int
+) -> TrainingExamples | Restorations:
+    """A generator with exemplars gets `real` as its library, and needs no stored latents."""
+    if not generator.settings.has_exemplars:
+        return TrainingExamples(real.records, Latents(latents), generator.prompter, settings, seed)
+    generator.library = Library(real, generator.settings.size)
+    return Restorations(generator.library, generator, settings, seed)
 
 
 def parameter_groups(generator: Generator, settings: Finetune) -> list[dict[str, Any]]:

@@ -17,6 +17,11 @@ class Background:
     redraw: np.ndarray
     """[H, W], true where the generator paints."""
 
+    @property
+    def real_share(self) -> float:
+        """The share of the finished image's pixels that are copied from real ones."""
+        return float(1 - self.redraw.mean())
+
     def at(self, size: tuple[int, int]) -> "Background":
         """Stretched to `size`. A pixel that is partly redrawn is redrawn."""
         share = Image.fromarray(self.redraw.astype(np.float32)).resize(size, Image.Resampling.BOX)

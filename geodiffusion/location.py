@@ -29,11 +29,22 @@ class Grid:
 
     def sine_cosine(self, width: int) -> np.ndarray:
         """The tokens' starting embeddings [bins, width]: sines then cosines of the column, then of the row."""
-        frequencies = 10_000.0 ** (-np.arange(width // 4) / (width // 4))
+        return _waves(np.arange(self.columns), np.arange(self.rows), width)
 
-        def waves(bins: int) -> np.ndarray:
-            angles = np.outer(np.arange(bins), frequencies)
-            return np.concatenate([np.sin(angles), np.cos(angles)], 1).astype(np.float32)
+    def of_cells(self, rows: int, columns: int, width: int) -> np.ndarray:
+        """[width, rows, columns]: the same waves, at the middles of the cells of another grid over the image."""
+        across, down = (
+            (np.arange(n) + 0.5) * bins / n - 0.5 for n, bins in ((columns, self.columns), (rows, self.rows))
+        )
+        return _waves(across, down, width).T.reshape(width, rows, columns)
 
-        rows, columns = np.divmod(np.arange(len(self)), self.columns)
-        return np.concatenate([waves(self.columns)[columns], waves(self.rows)[rows]], 1)
+
+def _waves(across: np.ndarray, down: np.ndarray, width: int) -> np.ndarray:
+    frequencies = 10_000.0 ** (-np.arange(width // 4) / (width // 4))
+
+    def along(places: np.ndarray) -> np.ndarray:
+        angles = np.outer(places, frequencies)
+        return np.concatenate([np.sin(angles), np.cos(angles)], 1).astype(np.float32)
+
+    rows, columns = np.divmod(np.arange(len(across) * len(down)), len(across))
+    return np.concatenate([along(across)[columns], along(down)[rows]], 1)

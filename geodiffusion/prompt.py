@@ -45,7 +45,9 @@ class Style:
     """A released checkpoint's, with `{bbox}` and any of `{camera}`, `{weather}` and `{timeofday}`."""
     most_boxes: int | None = None
 
-    def sentence(self, layout: Record, boxes: str) -> str:
+    def sentence(self, layout: Record, boxes: str, words: str = "") -> str:
+        if words:  # Without angle brackets, they cannot pass for a special token.
+            return f"{self.sentence(layout, boxes)} , {' '.join(re.sub('[<>]', ' ', words).split())}"
         if self.template:
             said = {"camera": layout.view or VIEWS[0], "weather": layout.weather or WEATHERS[0], "bbox": boxes}
             said["timeofday"] = layout.time or TIMES[0]
@@ -67,22 +69,26 @@ class Prompter:
             name = class_names[int(np.argmax(self._costs))]
             raise InputError(f"the class name {name!r} does not fit a prompt of {tokenizer.model_max_length} tokens")
 
-    def _room(self, layout: Record) -> int:
-        return int(self._tokenizer.model_max_length) - len(self._tokenizer(self.style.sentence(layout, "")).input_ids)
+    def _room(self, layout: Record, words: str = "") -> int:
+        used = len(self._tokenizer(self.style.sentence(layout, "", words)).input_ids)
+        return int(self._tokenizer.model_max_length) - used
 
     def _points(self, box: Box) -> list[tuple[float, ...]]:
         if box.corners_3d is None:
             return [box.xyxy[:2], box.xyxy[2:]]
         return [box.corners_3d[2 * corner : 2 * corner + 2] for corner in CORNER_ORDER]
 
-    def fit(self, layout: Record, rng: np.random.Generator, first: int = 0) -> Record:
+    def fit(self, layout: Record, rng: np.random.Generator, first: int = 0, words: str = "") -> Record:
         """The layout as the generator gets it: target boxes shuffled, cut where the prompt is full, and that prompt.
 
         The `first` boxes get their place before the others. Conditions that the prompt does not name are removed.
+        `words` end the prompt.
         """
         targets = layout.targets
         style = self.style
-        room = self._room(layout)
+        room = self._room(layout, words)
+        if words and room < max(self._costs) + 2:
+            raise InputError(f"the words {words!r:.60} leave no room for a box in the prompt")
         order = sorted(rng.permutation(len(targets)), key=lambda index: index >= first)
         parts = []
         kept = []
@@ -97,7 +103,7 @@ class Prompter:
                 *(self._grid.token(x / layout.width, y / layout.height) for x, y in points),
             ]
             kept.append(box)
-        layout = replace(layout, boxes=tuple(kept), prompt=style.sentence(layout, " ".join(parts)))
+        layout = replace(layout, boxes=tuple(kept), prompt=style.sentence(layout, " ".join(parts), words))
         layout = layout if style.views else replace(layout, view=None)
         return layout if style.weather else replace(layout, weather=None, time=None)
 

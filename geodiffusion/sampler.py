@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,21 @@ from diffusers import DDIMScheduler, DPMSolverMultistepScheduler, PNDMScheduler
 from torch import Tensor
 from torch.nn.functional import max_pool2d
 
+from detection.base.seeds import rng_for, seed_for
+from detection.data.geometry import resized
 from detection.data.record import Record
+from geodiffusion.collage import Collage, collage_for
 from geodiffusion.inpainting import Background
+from geodiffusion.layouts import Request
 from geodiffusion.model import Generator
 from geodiffusion.prompt import emptied
 from geodiffusion.settings import Sampler
+from geodiffusion.windows import layout_in, merged, windows_for
 
 FROM_SCRATCH = Sampler(name="ddim", steps=4, guidance=1.0)
 FROM_STABLE_DIFFUSION = Sampler(name="dpm", steps=50, guidance=4.0)
+WINDOWS_AT_ONCE = 16
+"""For each layout of a batch, so that a smaller batch needs less memory."""
 
 
 def sampler_for(generator: Generator, asked: Sampler | None = None) -> Sampler:
@@ -53,44 +61,37 @@ def starting_noise(generator: Generator, layouts: Sequence[Record]) -> torch.Ten
 
 
 def _pinning(
-    generator: Generator, backgrounds: Sequence[Background | None], noise: Tensor
+    generator: Generator, backgrounds: Sequence[Background | None], noise: Tensor, offset: Tensor | float
 ) -> Callable[[Tensor, Tensor], Tensor]:
     """A function that puts the real images' latents, noised to a time, wherever nothing is redrawn."""
     rows = [row for row, given in enumerate(backgrounds) if given]
     if not rows:
         return lambda latents, _time: latents
-    sized = [given.at(generator.settings.size) for given in backgrounds if given]
+    sized = [given.at(generator.settings.frame) for given in backgrounds if given]
     known = torch.zeros_like(noise)
     free = torch.ones_like(noise[:, :1], dtype=torch.bool)
-    pixels = torch.from_numpy(np.stack([given.pixels for given in sized])).to(noise.device)
-    known[rows] = generator.codec.encode(pixels)[0].to(known)
+    known[rows] = generator.encoded([given.pixels for given in sized])
+    known -= offset
     redraw = torch.from_numpy(np.stack([given.redraw for given in sized]))[:, None].to(noise)
     free[rows] = max_pool2d(redraw, generator.codec.stride) > 0
     return lambda latents, time: torch.where(free, latents, generator.schedule.add_noise(known, noise, time.long()))
 
 
-@torch.inference_mode()
-def generate(
-    generator: Generator,
-    layouts: Sequence[Record],
-    sampler: Sampler,
-    backgrounds: Sequence[Background | None] | None = None,
-) -> list[np.ndarray]:
-    """Images [H, W, 3], uint8, for layouts that carry their prompts and seeds.
-
-    One that has a background is inpainted, and has that background's size.
-    """
-    device = generator.eval().unet.device
-    sampler = sampler.effective()
+def _denoised(
+    generator: Generator, layouts: Sequence[Record], sampler: Sampler, backgrounds: Sequence[Background | None]
+) -> np.ndarray:
+    """[B, H, W, 3], uint8, at the size that the U-Net works at."""
+    device = generator.unet.device
     count = len(layouts)
     scheduler = _scheduler(generator, sampler)
-    backgrounds = backgrounds or [None] * count
+    collages = [given for given in backgrounds if isinstance(given, Collage)]
+    exemplars, offset = generator.read(collages) if collages else (None, 0.0)
     scheduler.set_timesteps(sampler.steps, device=device)
     guided_steps = math.ceil(sampler.guided * len(scheduler.timesteps)) if sampler.guidance > 1 else 0
-    both = generator.condition([*map(emptied, layouts), *layouts] if guided_steps else layouts)
+    both = generator.condition([*map(emptied, layouts), *layouts] if guided_steps else layouts, exemplars)
     noise = starting_noise(generator, layouts).to(device)
     latents = noise * scheduler.init_noise_sigma
-    pinned = _pinning(generator, backgrounds, noise)
+    pinned = _pinning(generator, backgrounds, noise, offset)
     for step, time in enumerate(scheduler.timesteps):
         latents = pinned(latents, time)
         noisy = scheduler.scale_model_input(latents, time)
@@ -102,5 +103,61 @@ def generate(
         if scheduler.config.prediction_type != generator.schedule.config.prediction_type:
             prediction = velocity(generator, noisy, time, prediction)
         latents = scheduler.step(prediction, time, latents).prev_sample
-    images = generator.codec.decode(latents).cpu().numpy()
-    return [given.under(image) if given else image for given, image in zip(backgrounds, images, strict=True)]
+    return generator.codec.decode(latents + offset).cpu().numpy()
+
+
+def _from_collages(
+    generator: Generator, layouts: Sequence[Record], sampler: Sampler, collages: Sequence[Collage]
+) -> list[np.ndarray]:
+    """Each window is drawn as an image of its own, with the part of the layout that it holds."""
+    frame = generator.settings.frame
+    told = list[Record]()
+    parts = list[Collage]()
+    places = []
+    for layout, collage in zip(layouts, collages, strict=True):
+        size = (collage.pixels.shape[1], collage.pixels.shape[0])
+        windows = windows_for(collage, frame) if generator.settings.window else [(0, 0, *size)]
+        places.append((windows, slice(len(parts), len(parts) + len(windows))))
+        parts += [collage.part(window, frame) for window in windows]
+        if not generator.settings.window:
+            told.append(layout)
+            continue
+        for at, window in enumerate(windows):
+            seed = seed_for("window", layout.seed or 0, at)
+            inside = replace(layout_in(resized(layout, size), window, frame), seed=seed)
+            told.append(generator.prompter.fit(inside, rng_for("window", seed)))
+    most = WINDOWS_AT_ONCE * len(layouts)
+    batches = (slice(start, start + most) for start in range(0, len(told), most))
+    drawn = [image for some in batches for image in _denoised(generator, told[some], sampler, parts[some])]
+    return [
+        merged(collage, windows, parts[own], drawn[own])
+        for collage, (windows, own) in zip(collages, places, strict=True)
+    ]
+
+
+@torch.inference_mode()
+def generate(
+    generator: Generator,
+    layouts: Sequence[Record],
+    sampler: Sampler,
+    backgrounds: Sequence[Background | None] | None = None,
+) -> list[np.ndarray]:
+    """Images [H, W, 3], uint8, for layouts that carry their prompts and seeds.
+
+    One that has a background is inpainted, and has that background's size. With exemplars, a background is a `Collage`,
+    and a layout with none gets one from the generator's library.
+    """
+    generator.eval()
+    sampler = sampler.effective()
+    backgrounds = backgrounds or [None] * len(layouts)
+    if not generator.settings.has_exemplars:
+        images = _denoised(generator, layouts, sampler, backgrounds)
+        return [given.under(image) if given else image for given, image in zip(backgrounds, images, strict=True)]
+    collages = []
+    for layout, given in zip(layouts, backgrounds, strict=True):
+        if given is None and generator.library:
+            given = collage_for(generator.library, Request(layout), sampler.variation)
+        if not isinstance(given, Collage):
+            raise ValueError("a generator with exemplars needs a library, and its backgrounds come from collage_for")
+        collages.append(given)
+    return _from_collages(generator, layouts, sampler, collages)

@@ -1,8 +1,8 @@
 """The generator's sections of the settings. Defaults are the paper's, on nuImages."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from detection.data.settings import Count, Extras, Fraction, NonNegative, Positive, Recipe, Settings, Size
 
@@ -23,23 +23,31 @@ class SmallModel(Settings):
     """The text encoder's layers."""
     prompt_tokens: Annotated[Count, Field(ge=32)] = 128
     """The longest prompt. A 2D box of a one-word class takes three tokens."""
+    positions: bool = False
+    """With `conditioning: tokens`, tell each cell of the U-Net where it is, and let all of them read the prompt. A
+    model from scratch cannot learn location tokens without that."""
 
 
 class GeneratorSettings(Settings):
     """The diffusion model that draws the boxes named in its prompt."""
 
     base: str | None
-    """A Stable Diffusion folder or Hugging Face name, or null for a small model from scratch. Its weights must be
-    safetensors."""
+    """A Stable Diffusion folder or Hugging Face name, or null for a small model from scratch. One of our generators, or
+    of the authors', is a warm start, whose location tokens and grid are kept. Its weights must be safetensors."""
     released: str | None = None
     """A checkpoint in the authors' format, used with no fine-tuning. It has seen all the data, so it serves the
     `full` arm."""
     size: Size
-    """The width and height of generated images. They are multiples of 8 with a base, and of 4 without."""
+    """The width and height of generated images. They are multiples of 8 with a base, and of 4 without, unless there is
+    a window."""
+    window: Size | None = None
+    """With exemplars, the U-Net works on a window of this size around each object that changes. Null works on whole
+    images."""
     grid: tuple[Count, Count] = (400, 228)
     """Location bins across and down."""
-    conditioning: Literal["tokens", "tokens+canvas"] = "tokens"
-    """How the layout reaches the model. `tokens` is the paper. A small model needs the canvas too."""
+    conditioning: Literal["tokens", "tokens+canvas", "tokens+canvas+exemplars"] = "tokens"
+    """How the layout reaches the model. `tokens` is the paper. The canvas draws it on the model's grid. Exemplars are
+    real objects laid in its boxes, which a few hundred photographs need."""
     views: bool = True
     """Name the camera in the prompt, where the data has one."""
     weather: bool = False
@@ -51,11 +59,25 @@ class GeneratorSettings(Settings):
     @model_validator(mode="after")
     def _size_fits_the_model(self) -> Self:
         multiple = 8 if self.base or self.released else FOLD
-        if self.size[0] % multiple or self.size[1] % multiple:
-            raise ValueError(f"size must be a multiple of {multiple} on both sides")
+        key = "window" if self.window else "size"
+        if not self.has_exemplars:
+            self.refuse_changed("window", because="conditioning has no exemplars")
+        if self.released and self.has_exemplars:
+            raise ValueError("a released checkpoint has not learned exemplars: name it as base, to tune it with them")
+        if self.frame[0] % multiple or self.frame[1] % multiple:
+            raise ValueError(f"{key} must be a multiple of {multiple} on both sides")
         if self.grid[0] > self.size[0] or self.grid[1] > self.size[1]:
             raise ValueError("grid cannot have more bins than size has pixels")
         return self
+
+    @property
+    def frame(self) -> tuple[int, int]:
+        """The size that the U-Net works at."""
+        return self.window or self.size
+
+    @property
+    def has_exemplars(self) -> bool:
+        return self.conditioning.endswith("exemplars")
 
 
 class Reweighting(Settings):
@@ -83,6 +105,8 @@ class Finetune(Recipe):
     """The share of images that are mirrored."""
     empty_prompt: Fraction = 0.1
     """The share of images shown with no layout, which guidance needs."""
+    object_crops: Fraction = 0.0
+    """With exemplars, the share of images that are replaced by an enlarged crop of one of their objects."""
     reweighting: Reweighting = Reweighting()
     tune: Literal["all", "tokens", "lora"] = "all"
     """Which weights move. `all` is the paper. `tokens` moves only the added tokens, and `lora` adds low-rank updates
@@ -114,6 +138,8 @@ class Sampler(Settings):
     """The scale of classifier-free guidance. 1 is no guidance, at half the cost."""
     guided: Annotated[Fraction, Field(gt=0)] = 1.0
     """The share of the steps, from the first, that are guided."""
+    variation: Fraction = 0.0
+    """With exemplars, how much of their detail is left to the generator. 0 is a near copy, and 1 is a free drawing."""
     fast: bool = False
     """Use `dpm` with 20 guided steps in place of these."""
     as_released: bool = True
@@ -150,10 +176,22 @@ class Layouts(Extras):
     real_backgrounds: Fraction = 0.0
     """The share of images that are inpainted into the real one."""
     redraw: Fraction = 0.5
-    """The share of such an image's objects that are redrawn."""
+    """The share of such an image's objects that are redrawn. With exemplars, each is swapped for another."""
+    aim: bool = False
+    """Add more objects of the classes that the first real-only detector is weak at, as judged on the budget's own
+    images."""
+    images_of: dict[str, Annotated[Count, Field(le=1_000_000)]] = {}
+    """Further images, each with a new object of a class that you name, such as `{bus: 200}`."""
+    words: tuple[Annotated[str, Field(min_length=1, max_length=200)], ...] = ()
+    """Phrases of your own for Stable Diffusion, such as `[in fog, at dusk]`. Each prompt ends with one of them."""
     restage: Restage = Restage()
     per_shard: Count = 256
     """Images in a shard. An interrupted run loses at most one shard for each process."""
+
+    @field_validator("images_of", mode="before")
+    @classmethod
+    def _names_are_text(cls, counts: Any) -> Any:
+        return {str(name): count for name, count in counts.items()} if isinstance(counts, dict) else counts
 
     @model_validator(mode="after")
     def _each_applies_to_some_images(self) -> Self:
@@ -161,4 +199,6 @@ class Layouts(Extras):
             self.refuse_changed("redraw", because="real_backgrounds is 0")
         if self.real_backgrounds == 1:
             self.refuse_changed("restage", because="real_backgrounds is 1")
+        if not self.placing.added:
+            self.refuse_changed("aim", because="placing.added is 0")
         return self

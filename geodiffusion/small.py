@@ -42,14 +42,15 @@ def small_text_encoder(settings: SmallModel, tokenizer: Any) -> Any:
     return CLIPTextModel(CLIPTextConfig(**shape, **special))
 
 
-def small_unet(settings: SmallModel) -> Any:
-    """Attention, the costly part, is in the middle block alone, where the grid is smallest."""
+def small_unet(settings: SmallModel, reads_everywhere: bool) -> Any:
+    """Attention, the costly part, is in the middle block alone, where the grid is smallest, unless the prompt is all
+    that places the boxes."""
     levels = len(settings.widths)
     return UNet2DConditionModel(
         in_channels=3 * FOLD**2,
         out_channels=3 * FOLD**2,
         block_out_channels=settings.widths,
-        down_block_types=("DownBlock2D",) * levels,
+        down_block_types=("CrossAttnDownBlock2D" if reads_everywhere else "DownBlock2D",) * levels,
         up_block_types=("UpBlock2D",) * levels,
         layers_per_block=1,
         norm_num_groups=NORM_GROUPS,

@@ -53,6 +53,7 @@ STAGES = {
         ("version-{detector}", "version-train", "source-{detector}", "settings-equal", "settings-test-{detector}"),
         "one",
     ),
+    "aim": Stage(1, "aim", ("real", "baseline"), gpus="one"),
     "encode": Stage(1, None, ("images",), (), ("source-generator", "settings-encode"), "one"),
     "finetune": Stage(
         1, "generator", ("real", "encode"), ("generator", "finetune"), ("source-generator",), "processes"
@@ -64,6 +65,9 @@ STAGES = {
         ("judge", "augment"),
         ("source-judge", "version-faster_rcnn", "settings-equal"),
         "processes",
+    ),
+    "check": Stage(
+        1, "check", ("real", "generator"), ("augment", "layouts", "sampler"), ("settings-check", "source-check"), "one"
     ),
     "sample": Stage(1, "data", ("real", "generator"), ("augment", "layouts", "sampler"), (), "processes"),
     "audit": Stage(2, "data", ("real", "samples", "baseline"), (), ("settings-audit",), "one"),
@@ -77,7 +81,7 @@ STAGES = {
         "processes",
     ),
     "fidelity": Stage(
-        1,
+        2,
         "fidelity",
         ("real", "held_out", "generator", "judge"),
         ("fidelity", "sampler", "augment", "evaluate.split"),
@@ -95,6 +99,7 @@ VERSIONS = {
 }
 NESTED = {"sample": "shards", "audit": "audit"}
 """`train` depends on the folder that holds both, so an audit is upstream of it exactly when there is one."""
+OPTIONAL = ("trial", "aim", "check")
 GATHERS = ("report_arm", "report")
 """They read folders of other stages' outputs and take seconds, so they always start afresh."""
 
@@ -137,6 +142,8 @@ class Job:
         home = ARTIFACTS / (self.arm or BASELINE.name) / self.stage.folder
         if self.kind in NESTED:
             return home / _joined(self.budget, self.draw) / NESTED[self.kind]
+        if self.kind == "aim":  # So that `sample`, which has no detector or seed, can name it.
+            return home / _joined(self.budget, self.draw)
         return home / _joined(self.detector, self.budget, self.draw, self.seed)
 
     @property
@@ -184,6 +191,21 @@ class Job:
     @property
     def audit(self) -> Path:
         return replace(self, kind="audit").output
+
+    @property
+    def aim(self) -> Path:
+        return Job("aim", budget=self.budget, draw=self.draw).output
+
+    @property
+    def check(self) -> "Job":
+        """Of this job's generator. A run does not sample one before its check."""
+        return replace(self.generator, kind="check")
+
+    def optional_inputs(self, params: Params) -> dict[str, Path]:
+        """The outputs that it reads only under some settings."""
+        if self.kind == "train" and ARMS[str(self.arm)].generator and params.audit.applied:
+            return {"audit": self.audit}
+        return {"aim": self.aim} if self.kind == "sample" and params.layouts.aim else {}
 
     @property
     def urgency(self) -> int:
@@ -241,7 +263,7 @@ class Job:
         other = ARMS[self.arm].twin if self.arm and self.stage.folder else None
         if not other or self.budget not in (100, None):
             return None
-        serves_all = ARMS[other].generator == "all" and self.kind in ("finetune", "fidelity")
+        serves_all = ARMS[other].generator == "all" and self.kind in ("finetune", "check", "fidelity")
         return replace(self, arm=other, budget=None if serves_all else 100)
 
 
@@ -266,20 +288,25 @@ def _entry(name: str, kind: str, *axes: str, **fixed: Any) -> Entry:
     return Entry(name, Job(kind, **cells, **fixed), matrix)
 
 
-def entries(arm_names: Sequence[str], audit: bool, trial: bool) -> Iterator[Entry]:
-    """For an experiment with these arms. An audit's stages exist only while `audit.by` names a detector."""
+def entries(arm_names: Sequence[str], audit: bool, optional: Sequence[str]) -> Iterator[Entry]:
+    """For an experiment with these arms. An audit's stages exist only while `audit.by` names a detector, and
+    `optional` is what `Params.optional_stages` gives."""
     arms = [arm for arm in ARMS.values() if arm.name in arm_names]
     generated = [arm.name for arm in arms if arm.generator]
     yield from (_entry(kind, kind) for kind in ("stamp", "ingest"))
     yield _entry("split", "split", "budget", "draw")
-    if trial:
+    if "trial" in optional:
         yield _entry("trial", "trial", **{axis: _first(axis) for axis in AXES if axis != "arm"})
+    if "aim" in optional:
+        yield _entry("aim", "aim", "budget", "draw", detector=_first("detector"), seed=_first("seed"))
     if generated:
         yield from (_entry(kind, kind) for kind in ("encode", "judge"))
     for arm in arms:
         if arm.generator:
             suffix, axes = ("", ["budget", "draw"]) if arm.generator == "budget" else (f"_{arm.name}", ["draw"])
             yield _entry(f"finetune{suffix}", "finetune", *axes, arm=arm.name)
+            if "check" in optional:
+                yield _entry(f"check{suffix}", "check", *axes, arm=arm.name)
             yield _entry(f"sample{suffix}", "sample", "budget", "draw", arm=arm.name)
             yield _entry(f"fidelity{suffix}", "fidelity", *axes, arm=arm.name)
         elif arm in _OWN_STAGES:
@@ -294,7 +321,7 @@ def entries(arm_names: Sequence[str], audit: bool, trial: bool) -> Iterator[Entr
 def jobs(params: Params) -> dict[str, Job]:
     """Every job of an experiment, by the name that DVC gives it, in an order in which they can run."""
     found = {}
-    for entry in entries(params.arms, audit=True, trial=params.has_trial):
+    for entry in entries(params.arms, audit=True, optional=params.optional_stages):
         values = [params.at(key) if isinstance(key, str) else key for key in entry.matrix.values()]
         for cell in product(*values):
             axes: dict[str, Any] = dict(zip(entry.matrix, cell, strict=True))

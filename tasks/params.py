@@ -71,6 +71,25 @@ class Fidelity(Settings):
         return boxes
 
 
+class Check(Settings):
+    """A check that the generator's objects can be recognised, halfway through fine-tuning and before sampling."""
+
+    features: str | None = None
+    """The DINOv2 model that compares them with the budget's real objects, or null for no check."""
+    objects: Annotated[Count, Field(ge=16, le=1024)] = 64
+    """How many objects are judged."""
+    least: Fraction = 0.5
+    """A generator has failed if it scores under this share of what real objects score. Halfway, half of it will do."""
+    stop: bool = True
+    """Do not sample a generator that has failed. With false the run goes on, and the report says that it failed."""
+
+    @model_validator(mode="after")
+    def _has_features(self) -> Self:
+        if not self.features:
+            self.refuse_changed("objects", "least", "stop", because="features is null")
+        return self
+
+
 class Audit(Settings):
     """A check of the synthetic labels by a detector that saw only the budget's real images."""
 
@@ -154,6 +173,7 @@ class Params(_ArmsAndDetectors):
     finetune: Finetune = OPTIONAL
     layouts: Layouts = OPTIONAL
     sampler: Sampler = OPTIONAL
+    check: Check = Check()
     mix: Blend = OPTIONAL
     audit: Audit = Audit()
     fidelity: Fidelity = OPTIONAL
@@ -203,6 +223,13 @@ class Params(_ArmsAndDetectors):
                 )
         if (restage.night or restage.rain) and not (generator.weather or generator.released):
             raise ValueError("layouts.restage needs generator.weather: true")
+        if self.layouts.words and (generator.window or not (generator.base or generator.released)):
+            raise ValueError("layouts.words needs Stable Diffusion as generator.base, and no generator.window")
+        if self.layouts.aim and BASELINE.name not in self.arms and self.generates:
+            raise ValueError(f"layouts.aim needs the arm {BASELINE.name}")
+        for key in ("sampler.variation", "finetune.object_crops"):
+            if self.at(key) and not generator.has_exemplars:
+                raise ValueError(f"{key} has no effect while generator.conditioning has no exemplars: set it to 0")
         return self
 
     def at(self, key: str) -> Any:
@@ -214,8 +241,20 @@ class Params(_ArmsAndDetectors):
         return value
 
     @property
-    def has_trial(self) -> bool:
-        return self.trial and BASELINE.name in self.arms and any(ARMS[arm].generator for arm in self.arms)
+    def generates(self) -> bool:
+        return any(ARMS[arm].generator for arm in self.arms)
+
+    @property
+    def optional_stages(self) -> list[str]:
+        """The kinds that an experiment has only if it asks for them."""
+        if not self.generates:
+            return []
+        asked = {
+            "trial": self.trial and BASELINE.name in self.arms,
+            "aim": self.layouts.aim,
+            "check": self.check.features,
+        }
+        return [kind for kind, is_asked in asked.items() if is_asked]
 
     def inference(self, detector: str) -> Any:
         """A detector's test-time settings, if it has any."""

@@ -50,6 +50,12 @@ EXPERIMENTS = {
         "faster_rcnn.backbone.lr_factor=0.5",
         "trial=true",
     ],
+    "exemplars": [
+        "generator={conditioning: tokens+canvas+exemplars, window: [32, 32], grid: [16, 16]}",
+        "layouts={real_backgrounds: 0.7, placing: {added: 1}, aim: true, images_of: {red: 1}}",
+        "check={features: facebook/dinov2-small, objects: 16, stop: false}",
+        "detectors=[faster_rcnn]",
+    ],
     "stable diffusion": [
         "generator={base: ../base, conditioning: tokens}",
         "finetune.optimizer=adamw",
@@ -115,7 +121,7 @@ def sketch(job):
             made.about(name, [each.scores[:3].mean() for each in found], 2e-3)
             made.about(f"{name} boxes", [each.xyxy[:20].mean(0) for each in found], 1.0)
         elif path.name in ("summary.json", "ids.json", "detector.json", "generator.json", "doubts.json"):
-            made.data(name, read_json(path), 0.05 if job.kind in ("evaluate", "fidelity", "trial") else 1e-6)
+            made.data(name, read_json(path), 0.05 if job.kind in ("evaluate", "fidelity", "trial", "check") else 1e-6)
         elif splits := splits_in(path):
             shards = Shards(path, splits[0])
             made.data(name, [asdict(record) for record in shards.records], 1e-6)
@@ -145,6 +151,7 @@ def current(root):
             for name, job in list(jobs(params).items())[1:]:
                 execute(job, folder)
                 audited = {"audit": VERSIONS["audit"]} if params.audit.by and job.kind in ("train", "evaluate") else {}
+                audited |= {"aim": VERSIONS["aim"]} if params.layouts.aim and "sample" in lineage(job) else {}
                 found[f"{experiment}: {name}"] = {"versions": lineage(job) | audited, **sketch(job)}
     return found
 

@@ -24,14 +24,14 @@ def mapped(box: Box, sx: float, sy: float, dx: float = 0.0, dy: float = 0.0) -> 
     x1, y1, x2, y2 = box.xyxy
     left, right = sorted((x1 * sx + dx, x2 * sx + dx))
     top, bottom = sorted((y1 * sy + dy, y2 * sy + dy))
-    corners = box.corners_3d
-    if corners is not None:
-        points = np.reshape(corners, (8, 2)) * (sx, sy) + (dx, dy)
+    corners_3d = box.corners_3d
+    if corners_3d is not None:
+        points = np.reshape(corners_3d, (8, 2)) * (sx, sy) + (dx, dy)
         # A mirror swaps the object's own left and right.
-        corners = tuple(points[np.arange(8) ^ int(sx < 0)].ravel().tolist())
+        corners_3d = tuple(points[np.arange(8) ^ int(sx < 0)].ravel().tolist())
     area = box.annotated_area
     area = None if area is None else area * abs(sx * sy)
-    return Box(box.label, (left, top, right, bottom), area, box.crowd, box.ignore, corners)
+    return Box(box.label, (left, top, right, bottom), area, box.crowd, box.ignore, corners_3d)
 
 
 def clipped(box: Box, width: float, height: float) -> Box:
@@ -108,6 +108,11 @@ def covered(shape: Sequence[int], boxes: Sequence[Box], spared: Sequence[Box]) -
         for x1, y1, x2, y2 in (box.xyxy for box in some):
             mask[max(math.floor(y1), 0) : math.ceil(y2), max(math.floor(x1), 0) : math.ceil(x2)] = inside
     return mask
+
+
+def corners(boxes: Sequence[Box]) -> np.ndarray:
+    """[n, 4], as xyxy."""
+    return np.array([box.xyxy for box in boxes], float).reshape(-1, 4)
 
 
 def overlaps(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

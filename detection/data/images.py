@@ -29,3 +29,10 @@ def encode_png(image: Image.Image) -> bytes:
     buffer = io.BytesIO()
     image.save(buffer, "PNG")
     return buffer.getvalue()
+
+
+def encode_jpeg(image: Image.Image) -> bytes:
+    """For an image that is mostly a photo's pixels, which PNG would store at five times the size."""
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=95, subsampling=0)
+    return buffer.getvalue()

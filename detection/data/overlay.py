@@ -39,3 +39,17 @@ def side_by_side(images: Sequence[Image.Image]) -> Image.Image:
     for at, image in enumerate(images):
         sheet.paste(image, (sum(before.width for before in images[:at]), 0))
     return sheet
+
+
+def sheet(rows: Sequence[Sequence[Image.Image]], width: int = 1100) -> Image.Image:
+    """Rows of pictures. Those of a row get one height, and the row gets this width."""
+    strips = []
+    for row in filter(None, rows):
+        height = round(width / sum(image.width / image.height for image in row))
+        strips.append(
+            side_by_side([image.resize((round(image.width * height / image.height), height)) for image in row])
+        )
+    page = Image.new("RGB", (width, sum(strip.height for strip in strips) or 1))
+    for at, strip in enumerate(strips):
+        page.paste(strip, (0, sum(above.height for above in strips[:at])))
+    return page

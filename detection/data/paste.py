@@ -1,6 +1,5 @@
 """Copy-paste, a cheap rival of the generator: real objects pasted into other real images."""
 
-import io
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
@@ -10,7 +9,7 @@ from PIL import Image
 
 from detection.base.seeds import rng_for
 from detection.data.geometry import MIN_VISIBLE, clipped, fitted, mapped, resized
-from detection.data.images import decode
+from detection.data.images import decode, encode_jpeg
 from detection.data.placing import Bank, Donor
 from detection.data.record import Box, Record
 from detection.data.settings import Placing
@@ -73,9 +72,11 @@ class Paster:
             rng = rng_for("paste", self._draw, source.id, copy)
             image = self._picture(index).copy()
             boxes = list(source.boxes)
+            sources = [source.id]
             for donor, box in self._bank.additions(source.boxes, rng, image.size):
                 boxes += self._paste(image, donor, box, rng.random() < 0.5)
+                sources.append(self._records[donor.image].id)
             id = f"pasted/{source.id}/{copy}"
             made = replace(source, id=id, boxes=tuple(boxes), source_id=None, file_name=None, source_layout=source.id)
-            image.save(encoded := io.BytesIO(), "JPEG", quality=95, subsampling=0)
-            yield replace(made, origin="pasted"), encoded.getvalue()
+            made = replace(made, origin="pasted", sources=tuple(dict.fromkeys(sources)), real_share=1.0)
+            yield made, encode_jpeg(image)

@@ -1,7 +1,7 @@
 """New arrangements that keep plausible places and sizes, for synthetic layouts and for copy-paste."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,6 +35,15 @@ def overlap(a: Box, b: Box) -> float:
     return shared / max(min(a.area, b.area), 1e-9)
 
 
+def class_odds(counts: Mapping[int, int], header: Header, settings: Placing, aim: Mapping[str, float]) -> np.ndarray:
+    """How often each class of `counts` is added, up to a factor. `aim` has more factors, as `favour` does."""
+    if unknown := settings.favour.keys() - set(header.class_names):
+        raise InputError(f"favour names {min(unknown)!r}, which is no class of this dataset")
+    names = [header.categories[label].name for label in counts]
+    factors = [settings.favour.get(name, 1.0) * aim.get(name, 1.0) for name in names]
+    return np.asarray(np.array(list(counts.values())) ** (1.0 - settings.rarity) * factors)
+
+
 class Bank:
     """The whole objects of some real images. A placed one keeps about its size and its height in the frame,
     which perspective ties together, and slides sideways to where there is room."""
@@ -47,10 +56,9 @@ class Bank:
         settings: Placing,
         min_area: float = 0,
         size_jitter: float = SIZE_JITTER,
+        aim: Mapping[str, float] | None = None,
     ) -> None:
         """With no `size`, each record keeps its own, and `place` is told the frame."""
-        if unknown := settings.favour.keys() - set(header.class_names):
-            raise InputError(f"favour names {min(unknown)!r}, which is no class of this dataset")
         self._size = size
         self._size_jitter = size_jitter
         self._added = settings.added
@@ -67,8 +75,9 @@ class Bank:
         wanted = {name for name, factor in settings.favour.items() if factor > 1}
         self.unmet_favours = len(wanted - {header.class_names[label] for label in self._labels})
         """Favoured classes of which these images hold no whole object."""
-        favour = [settings.favour.get(header.class_names[label], 1.0) for label in self._labels]
-        self._odds = np.array([len(self._donors[label]) for label in self._labels]) ** (1.0 - settings.rarity) * favour
+        self._odds = class_odds(
+            {label: len(self._donors[label]) for label in self._labels}, header, settings, aim or {}
+        )
 
     def place(
         self, label: int, among: Sequence[Box], rng: np.random.Generator, frame: tuple[int, int] | None = None
@@ -89,9 +98,14 @@ class Bank:
         return None
 
     def additions(
-        self, among: Sequence[Box], rng: np.random.Generator, frame: tuple[int, int] | None = None
+        self,
+        among: Sequence[Box],
+        rng: np.random.Generator,
+        frame: tuple[int, int] | None = None,
+        first: int | None = None,
     ) -> list[tuple[Donor, Box]]:
-        placed: list[tuple[Donor, Box]] = []
+        """One of the class `first` is placed before the others."""
+        placed = [found] if first is not None and (found := self.place(first, among, rng, frame)) else []
         for _ in range(self._added if self._odds.sum() else 0):
             label = int(rng.choice(self._labels, p=self._odds / self._odds.sum()))
             if found := self.place(label, [*among, *(box for _, box in placed)], rng, frame):

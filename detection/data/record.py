@@ -1,6 +1,8 @@
 """The record that flows through every stage: the labels of one image, real or synthetic."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Literal, Self
 
 Corners = tuple[float, float, float, float]
@@ -71,6 +73,10 @@ class Record:
     seed: int | None = None
     source_layout: str | None = None
     generator: str | None = None
+    sources: tuple[str, ...] = ()
+    """The ids of the real images that it has pixels of."""
+    real_share: float | None = None
+    """The share of its pixels that are copied from them. None if that was not recorded."""
 
     @property
     def targets(self) -> tuple[Box, ...]:
@@ -82,3 +88,10 @@ class Record:
 
     def with_boxes(self, boxes: tuple[Box, ...] | list[Box]) -> Self:
         return replace(self, boxes=tuple(boxes))
+
+
+def real_pixels(records: Sequence[Record]) -> tuple[float | None, float]:
+    """Of images that we made: their mean share of real pixels, if each has one recorded, and mean number of sources."""
+    shares = [record.real_share for record in records if record.real_share is not None]
+    share = fmean(shares) if shares and len(shares) == len(records) else None
+    return share, fmean(len(record.sources) for record in records) if records else 0.0

@@ -178,7 +178,7 @@ class Placing(Settings):
     added: Natural = 0
     """How many to add to each image, where there is room."""
     rarity: NonNegative = 1.0
-    """0 picks classes as often as they occur, and 1 picks all alike."""
+    """0 picks classes as often as they occur, 1 picks all alike, and more picks the rare ones most."""
     favour: dict[str, NonNegative] = {}
     """A factor on that for each class that you name, such as `{bus: 3}`."""
 

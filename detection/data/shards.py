@@ -47,6 +47,8 @@ SCHEMA = pa.schema(
         ("source_layout", pa.string()),
         ("generator", pa.string()),
         ("origin", pa.string()),
+        ("sources", pa.list_(pa.string())),
+        ("real_share", pa.float64()),
     ]
 )
 LABEL_COLUMNS = [field.name for field in fields(Record)]

@@ -36,7 +36,7 @@ def generate(args: Namespace) -> None:
         except BadLayout as error:
             raise InputError(f"{args.layouts}, {error}") from None
         asked = {"name": args.sampler, "steps": args.steps, "guidance": args.guidance, "as_released": False}
-        sampler = with_options(sampler_for(painter.generator), **asked)
+        sampler = with_options(sampler_for(painter.generator), **asked, variation=args.variation)
         summary = write_drawings(painter, sampler, out, max(args.batch, 1), Progress("images", len(painter)))
     print(f"{args.out}: {counts(summary)}")
 

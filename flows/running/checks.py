@@ -15,6 +15,8 @@ from tasks.engine.precision import precision_of_pairs
 from tasks.engine.sources import DETECTOR_SECTIONS, data_path, located
 from tasks.graph import Job
 from tasks.params import Params, load_params
+from tasks.verdict.failed import GENERATOR_FAILED, PICTURES, failure, stop_message
+from tasks.verdict.results import Checked
 
 
 def check_splits(params: Params) -> None:
@@ -23,8 +25,9 @@ def check_splits(params: Params) -> None:
     split = params.evaluate.split
     if not summary["splits"].get("train", {}).get("targets"):
         raise InputError("the train split has no boxes")
-    if unknown := set(params.verdict.classes or ()) - summary["classes"].keys():
-        raise InputError(f"params.yaml: verdict.classes names {min(unknown)!r}, which is no class of this dataset")
+    for key in ("verdict.classes", *["layouts.images_of"] * params.generates):
+        if unknown := set(params.at(key) or ()) - summary["classes"].keys():
+            raise InputError(f"params.yaml: {key} names {min(unknown)!r}, which is no class of this dataset")
     if summary["splits"].get(split, {}).get("targets"):
         return
     if summary["splits"].get(split, {}).get("boxes") and summary["duplicates"]:
@@ -46,6 +49,25 @@ def check_trial(stages: Sequence[Planned]) -> None:
             f"ingest --html real.html`. If they are right, give it longer with `geodiffusion plan --hours H`, a larger "
             f"{name}.size, or more images. To go on anyway: `geodiffusion run --set trial=false`"
         )
+
+
+def check_generator(check: Planned, stages: Sequence[Planned], params: Params) -> None:
+    """After a generator's check, if any of the stale `stages` waits for it."""
+    assert check.job is not None
+    waits = any(stage.job and stage.job.kind == "sample" and check.name in stage.after for stage in stages)
+    problem = failure(Checked.model_validate(read_json(check.job.output / "summary.json")), params.check.least)
+    if problem and waits and params.check.stop:
+        raise InputError(stop_message(f"{check.name}: {GENERATOR_FAILED}: {problem}", check.job.output / PICTURES))
+
+
+def check_outcome(stage: Planned, stages: Sequence[Planned], params: Params) -> None:
+    """Some stages find, by finishing, that what follows them is not worth its cost. `stages` are the stale ones."""
+    if stage.name == "ingest":
+        check_splits(params)
+    if stage.name == "trial":
+        check_trial(stages)
+    if stage.job and stage.job.kind == "check":
+        check_generator(stage, stages, params)
 
 
 def settings_changed(params: Params, workspace: Path) -> str | None:

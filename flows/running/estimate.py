@@ -38,7 +38,7 @@ def measure(jobs: Iterable[Job | None], params: Params, data: Preview, workspace
     if models := sorted({model for job in jobs if job for model in models_of(job)}):
         gpus = usable_gpus(params.runtime)
         environment = params.runtime.thread_environment | ({"CUDA_VISIBLE_DEVICES": gpus[0]} if gpus else {})
-        is_large = "generator" in models and (params.generator.base or params.generator.released)
+        is_large = {"generator", "whole layouts"} & {*models} and (params.generator.base or params.generator.released)
         count = 1 if gpus or is_large else min(params.runtime.jobs, MAX_SIDE_BY_SIDE)
         arguments = (models, params.model_dump(exclude_unset=True), data, workspace, environment)
         with ProcessPoolExecutor(count, multiprocessing.get_context("spawn")) as pool:

@@ -18,7 +18,7 @@ from prefect.task_runners import ThreadPoolTaskRunner
 from detection.base.errors import InputError
 from detection.base.files import read_json
 from flows.messages import counts, say
-from flows.running.checks import check_splits, check_trial, settings_changed
+from flows.running.checks import check_outcome, settings_changed
 from flows.running.gpus import Pool
 from flows.running.prefect_adapter import release, when_done
 from flows.running.repro import BadInput, Run, repro
@@ -128,10 +128,7 @@ def _schedule(stages: Sequence[Planned], run: Run, params: Params, pool: Pool) -
         pool.give_back(gpus)
         try:
             outcome = future.result()
-            if name == "ingest":
-                check_splits(params)
-            if name == "trial":
-                check_trial(stages)
+            check_outcome(next(stage for stage in stages if stage.name == name), stages, params)
         except Exception as error:
             failures.append(str(error) if isinstance(error, InputError) else f"{name} failed: {error}")
             say(f"        {name} failed")

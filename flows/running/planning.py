@@ -31,7 +31,20 @@ from tasks.planning.sizing import CPU, GPU
 
 MAX_JOBS = 8
 """Each takes about 1.5 GB of memory."""
-UNTIMED = ("budgets", "draws", "seeds", "verdict", "evaluate", "trial", "mix", "layouts", "paste", "repeat", "audit")
+UNTIMED = (
+    "budgets",
+    "draws",
+    "seeds",
+    "verdict",
+    "evaluate",
+    "trial",
+    "mix",
+    "layouts",
+    "paste",
+    "repeat",
+    "audit",
+    "check",
+)
 """Sections on which no speed depends."""
 
 

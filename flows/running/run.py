@@ -13,7 +13,7 @@ from detection.base.errors import InputError
 from detection.base.files import read_json, write_text
 from flows.disk import check_room
 from flows.messages import closing_words, say
-from flows.running.checks import check_precision, check_splits, check_stale, check_trial
+from flows.running.checks import check_outcome, check_precision, check_stale
 from flows.running.fork_server import fork_server
 from flows.running.gpus import Pool, usable_gpus
 from flows.running.prefect_adapter import prefect_server
@@ -119,10 +119,7 @@ def run(workspace: Path, target: str, settings: Sequence[str]) -> list[str]:
         for stage in plan:
             if stage.job and not stage.stale:
                 clear_scratch(workspace, stage.job)  # Left by plain DVC, or by settings since given up.
-                if stage.name == "ingest":
-                    check_splits(params)
-                if stage.name == "trial":
-                    check_trial(stale)
+                check_outcome(stage, stale, params)
         if not stale:
             say(f"Nothing to do: all {len(plan)} stages are cached.")
         else:

@@ -133,6 +133,8 @@ def _needed(stages: Mapping[str, DvcStage], target: str) -> dict[str, frozenset[
         )
     ends += ["trial"] * (target == "report" and "trial" in stages)
     needed = set(ends).union(*(ancestors[end] for end in ends))
+    checks = {job.check for name in needed if (job := _job(stages[name])) and job.kind == "sample"}
+    needed |= {name for name, stage in stages.items() if name.startswith("check") and _job(stage) in checks}
     return {name: before for name, before in ancestors.items() if name in needed}
 
 
@@ -144,6 +146,18 @@ def check_upgraded(workspace: Path) -> None:
     if (workspace / UNFINISHED_UPGRADE).exists():
         raise NeedsUpgrade("an upgrade of this workspace was interrupted")
     DvcFile.read(workspace).check()
+
+
+def _behind_the_checks(plan: Mapping[str, Planned]) -> dict[str, Planned]:
+    """Sampling waits for its generator's check. It does not read it, so a changed check samples nothing again."""
+    names = {stage.job: name for name, stage in plan.items()}
+    checks = {name: names.get(job.check) for job, name in names.items() if job and job.kind == "sample"}
+    return {
+        name: replace(
+            stage, after=stage.after | {check for each in (name, *stage.after) if (check := checks.get(each))}
+        )
+        for name, stage in plan.items()
+    }
 
 
 def _behind_the_trial(plan: Mapping[str, Planned]) -> list[Planned]:
@@ -183,4 +197,4 @@ def make_plan(workspace: Path, target: str) -> list[Planned]:
                 follows = [each.name for each in stale if any(_overlap(a, b) for a in inputs for b in each.outputs)]
                 reasons = reasons or [f"it follows {first_few(follows, 1)}"] * bool(follows)
             plan[name] = Planned(name, job, ancestors, "; ".join(reasons[:2]) or None)
-    return _behind_the_trial(plan)
+    return _behind_the_trial(_behind_the_checks(plan))

@@ -14,8 +14,8 @@ from detection.base.documents import MAX_YAML_BYTES, load_text, parse_yaml
 from detection.base.errors import InputError, first_few
 from detection.base.files import write_text
 from flows.workspace.params_file import end_of
-from tasks.arms import ARMS, BASELINE
-from tasks.graph import HELD_OUT, STAMP, VERSIONS, Entry, entries
+from tasks.arms import ARMS
+from tasks.graph import HELD_OUT, OPTIONAL, STAMP, VERSIONS, Entry, entries
 from tasks.params import Params
 
 OPENING = """\
@@ -37,7 +37,7 @@ LISTS: dict[str, list[Any]] = {
         "artifacts/report/previews",
     ],
 }
-OUR_NAMES = {entry.name for entry in entries(list(ARMS), audit=True, trial=True)}
+OUR_NAMES = {entry.name for entry in entries(list(ARMS), audit=True, optional=OPTIONAL)}
 USERS_FIELDS = ("desc", "frozen")
 
 
@@ -53,23 +53,26 @@ class Shape:
 
     arms: list[str]
     audit: bool
-    trial: bool
+    optional: list[str]
 
     @classmethod
     def of(cls, params: Params) -> "Shape":
-        return cls([name for name in ARMS if name in params.arms], "audit" in params.model_fields_set, params.has_trial)
+        return cls(
+            [name for name in ARMS if name in params.arms], "audit" in params.model_fields_set, params.optional_stages
+        )
 
     def covers(self, params: Params) -> bool:
-        """The trial's entry reads a detector of the baseline, so it cannot stay without that arm."""
+        """Optional stages read the baseline or are read themselves, so none can stay that is not asked for."""
         has_audit = self.audit or not params.audit.by
-        return set(params.arms) <= set(self.arms) and has_audit and (BASELINE.name in params.arms or not self.trial)
+        return set(params.arms) <= set(self.arms) and has_audit and self.optional == params.optional_stages
 
 
-def _definition(entry: Entry) -> dict[str, Any]:
+def _definition(entry: Entry, shape: Shape) -> dict[str, Any]:
     job = entry.job
     if job.kind == "stamp":
         return {"cmd": job.command, "always_changed": True, "outs": [str(STAMP)]}
     inputs = [*job.stamps, *(job.watched(name, "${evaluate.split}") for name in job.stage.reads)]
+    inputs += [job.aim] * (job.kind == "sample" and "aim" in shape.optional)
     outputs: list[Any] = [str(path) for path in (job.output, job.record, job.contents) if path]
     if job.kind == "ingest":
         outputs.append({str(HELD_OUT): {"cache": False, "persist": True}})
@@ -85,7 +88,7 @@ def _definition(entry: Entry) -> dict[str, Any]:
 
 
 def _definitions(shape: Shape) -> dict[str, dict[str, Any]]:
-    stages = {entry.name: _definition(entry) for entry in entries(shape.arms, shape.audit, shape.trial)}
+    stages = {entry.name: _definition(entry, shape) for entry in entries(shape.arms, shape.audit, shape.optional)}
     stages["stamp"]["meta"] = {**asdict(shape), "versions": VERSIONS}
     return stages
 
@@ -115,6 +118,10 @@ def _holds(written: Any, ours: dict[str, Any]) -> bool:
     )
 
 
+def _ours(stage: dict[str, Any]) -> set[str]:
+    return {dep for dep in map(str, stage.get("deps") or ()) if dep.startswith("artifacts/")}
+
+
 class DvcFile:
     def __init__(self, text: str = "stages: {}") -> None:
         self._text = text
@@ -127,7 +134,7 @@ class DvcFile:
         """Those that it was written for. Before files said so, every version was 1."""
         with suppress(KeyError, TypeError):
             meta = self._stages["stamp"]["meta"]
-            self.shape = Shape(list(meta["arms"]), bool(meta["audit"]), bool(meta["trial"]))
+            self.shape = Shape(list(meta["arms"]), bool(meta["audit"]), list(meta["optional"]))
             self.versions = dict(meta["versions"])
 
     @classmethod
@@ -157,9 +164,10 @@ class DvcFile:
         written = self._stages.get(name)
         if not isinstance(written, dict):
             return stage
-        if _holds(written, stage):
+        # One of our own inputs that is no longer wanted is not the user's to keep.
+        if _holds(written, stage) and not _ours(written) - _ours(stage):
             return written | {key: stage[key] for key in ("meta",) if key in stage}
-        added = [dep for dep in written.get("deps") or () if not str(dep).startswith("artifacts/")]
+        added = [dep for dep in written.get("deps") or () if str(dep) not in _ours(written)]
         kept = {key: written[key] for key in USERS_FIELDS if key in written}
         return stage | kept | ({"deps": [*stage.get("deps", ()), *added]} if added else {})
 

@@ -68,10 +68,10 @@ class Survey:
         names = {job: each for each, job in self.jobs.items()}
         job = self.jobs[name]
         found = {read: names[maker] for read in job.stage.reads if (maker := job.upstream(read))}
-        if job.kind == "train" and self.params.audit.applied:
-            audits = [each for each, other in self.jobs.items() if other.output == job.audit]
-            found |= {"audit": audits[0]} if audits else {}
-        return found
+        reads = {path: read for read, path in job.optional_inputs(self.params).items()}
+        return found | {
+            reads[other.output]: each for each, other in self.jobs.items() if reads and other.output in reads
+        }
 
     def ancestors(self, name: str) -> set[str]:
         return {each for maker in self.makers(name).values() for each in (maker, *self.ancestors(maker))}

@@ -38,7 +38,7 @@ class Generated(Arm):
         return Additions(images, context.params.mix, doubts, dropped=dropped if doubts else {})
 
     def extra_images(self, params: Params, real_images: int) -> int:
-        return real_images * params.layouts.copies(real_images)
+        return real_images * params.layouts.copies(real_images) + sum(params.layouts.images_of.values())
 
 
 class Subset(Generated):

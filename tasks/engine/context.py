@@ -37,6 +37,8 @@ class StageContext:
     """Becomes the stage's output. What an interrupted run left in it is whole, and may be kept."""
     checkpoints: Path
     """A folder that outlives an interruption, and is not published."""
+    unwatched: Params
+    """Every section, for what may stop the stage but never changes what it makes."""
 
     def input(self, name: str) -> Path:
         assert name in self.job.stage.reads, f"this stage reads {name}, which tasks/graph.py does not list for it"
@@ -61,4 +63,4 @@ class StageContext:
 
 def context_for(job: Job, params: Params, workspace: Path, scratch: Path) -> StageContext:
     watched: Any = _Watched(params, {"runtime", *(key.split(".")[0] for key in settings_read(job, params))})
-    return StageContext(job, watched, workspace, scratch / "out", scratch / "checkpoints")
+    return StageContext(job, watched, workspace, scratch / "out", scratch / "checkpoints", params)

@@ -23,19 +23,22 @@ from tasks.graph import GATHERS, STAMP, Job
 from tasks.params import Params, load_params
 
 
+def _summary_digest(output: Path) -> str:
+    return str(read_json(output / "summary.json")["digest"])
+
+
 def _input_digest(job: Job, name: str, params: Params) -> str:
     path = job.watched(name, params.evaluate.split)
     if path.is_file():
         return file_digest(path)
     maker = job.upstream(name)
-    return read_json(maker.output / "summary.json")["digest"] if maker else ""
+    return _summary_digest(maker.output) if maker else ""
 
 
 def key_of(job: Job, params: Params) -> str:
     """A digest of all that the result depends on. Twins have the same one."""
     inputs = {name: _input_digest(job, name, params) for name in job.stage.reads}
-    if job.kind == "train" and settings_read(job, params).get("audit"):
-        inputs["audit"] = read_json(job.audit / "summary.json")["digest"]
+    inputs |= {name: _summary_digest(path) for name, path in job.optional_inputs(params).items()}
     return digest_of(
         {
             "job": [job.kind, job.detector, job.budget or 100, job.draw, job.seed],

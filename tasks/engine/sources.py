@@ -18,6 +18,7 @@ FILE_KEYS = {
         name: [f"{name}.{key}" for key in ("backbone.weights", "start", *kind.config_keys)]
         for name, kind in DETECTOR_SECTIONS.items()
     },
+    "check": ["check.features"],
     "fidelity": ["fidelity.inception", "fidelity.dinov2"],
 }
 

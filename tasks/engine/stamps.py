@@ -23,8 +23,9 @@ UPGRADES = Path("upgrades.json")
 KEYS = {
     "encode": ["generator.base", "generator.released", "generator.size"],
     "audit": ["audit.seen", "audit.sure"],
+    "check": ["check.features", "check.objects"],
     "equal": ["equal"],
-    "report": ["audit", "verdict.metric", "verdict.classes"],
+    "report": ["audit", "check.features", "check.least", "verdict.metric", "verdict.classes"],
     **{f"test-{name}": [f"evaluate.{name}"] * bool(kind.inference) for name, kind in DETECTORS.items()},
 }
 NAMES = {
@@ -47,6 +48,8 @@ def kept_stages(folder: Path = Path()) -> list[str]:
 
 
 def _stamped_settings(name: str, params: Params) -> dict[str, Any]:
+    if name == "encode" and params.generator and params.generator.has_exemplars:  # It has nothing to do then.
+        return {"generator.conditioning": params.generator.conditioning}
     if name in KEYS:
         return {key: params.at(key) for key in KEYS[name]}
     return ARMS[name.removeprefix("mix-")].mixing(params)

@@ -11,12 +11,25 @@ from typing import Any
 from detection.base.errors import InputError
 from detection.base.files import new_folder, write_text
 from detection.data.exports.dataset import Part, export
-from detection.data.record import Record
+from detection.data.record import Record, real_pixels
 from tasks.arms import ARMS
 from tasks.engine.tables import write_csv
 from tasks.inspection.artifact import Artifact, json_object
+from tasks.verdict.wording import pixels_sentence
 
-COLUMNS = ["file", "split", "synthetic", "id", "source_layout", "seed", "prompt", "generator", "duplicate_of", "origin"]
+COLUMNS = [
+    "file",
+    "split",
+    "synthetic",
+    "id",
+    "source_layout",
+    "seed",
+    "prompt",
+    "generator",
+    "duplicate_of",
+    "origin",
+    "real_share",
+]
 
 
 def _without_paths(value: Any) -> Any:
@@ -50,14 +63,16 @@ def _card(
         synthetic = sum(r.is_synthetic for r in records)
         boxes = sum(len(r.boxes) for r in records)
         rows.append(f"| {split} | {len(records)} | {synthetic} | {boxes} |")
+    made = [record for records in written.values() for record in records if record.is_synthetic]
     leaks = sum(record.duplicate_of is not None for records in written.values() for record in records)
     lines = [
         "# Dataset card\n",
         f"Written in {format.upper()} form by geodiffusion {version('geodiffusion')}.\n",
         "| Split | Images | Synthetic | Boxes |\n|---|---|---|---|",
         *rows,
-        "\n`images.csv` says which images are synthetic, with each one's source, prompt and seed.",
+        "\n`images.csv` says which images are synthetic, with their sources, real pixels, prompts and seeds.",
         "A synthetic image's labels are the boxes that were asked for or pasted: no person has checked them.",
+        *([pixels_sentence(*real_pixels(made))] if made else []),
         "The source data's licence and credit still apply.\n",
         *(
             [f"{leaks} held-out images repeat a training image: see `duplicate_of`. Leave them out of scores.\n"]
@@ -109,7 +124,8 @@ def _parts(artifacts: Sequence[Artifact], format: str, dropped: Counter[str]) ->
 
 def _check_no_leak(parts: Sequence[Part]) -> None:
     held_out = {record.id for part in parts if part.split != "train" for record in part.shards.records}
-    sources = {r.source_layout or r.id for part in parts if part.split == "train" for r in part.shards.records}
+    training = (record for part in parts if part.split == "train" for record in part.shards.records)
+    sources = {id for record in training for id in (record.source_layout or record.id, *record.sources)}
     if leaked := sorted(held_out & sources):
         raise InputError(
             f"some training images are made from {len(leaked)} that are now held out, such as {leaked[0]}: "
@@ -130,13 +146,14 @@ def export_with_card(
         written, dropped = export(parts, folder, format, wanted)
         rows = [
             {"file": record.file_name, "split": split, "synthetic": record.is_synthetic}
+            | {"sources": json.dumps(record.sources, ensure_ascii=False) if record.sources else ""}
             | {column: "" if (value := getattr(record, column)) is None else value for column in COLUMNS[3:]}
             for split, records in written.items()
             for record in records
         ]
         repeats = len(rows) + dropped["images that were given twice"] - sum(len(part.shards) for part in parts)
         notes = {f"images repeated to make {wanted:.0%} of training synthetic": repeats} if repeats else {}
-        write_csv(folder / "images.csv", COLUMNS, rows)
+        write_csv(folder / "images.csv", [*COLUMNS, "sources"], rows)
         remarks = [f"There are {count} {what}." for what, count in notes.items()]
         if mix.get("real_finish") and len(artifacts) > 1:
             remarks.append(f"As measured, the last {mix['real_finish']:.0%} of training saw the real images alone.")

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from typing import Any
 
+from detection.data.record import real_pixels
 from detection.data.shards import Shards
 from detection.detectors import DETECTORS
 from tasks.inspection.artifact import MARKS, Artifact, json_object
@@ -22,6 +23,7 @@ def _counted(splits: dict[str, Shards]) -> dict[str, Any]:
         "boxes": classes.total(),
         "synthetic_images": sum(record.is_synthetic for record in records),
         "origins": dict(Counter(record.origin for record in records)),
+        **({"real_pixels": share} if (share := real_pixels([r for r in records if r.is_synthetic])[0]) else {}),
         "splits": {
             split: {"images": len(shards), "boxes": sum(not b.is_region for r in shards.records for b in r.boxes)}
             for split, shards in splits.items()

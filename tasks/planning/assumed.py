@@ -26,10 +26,11 @@ def assumed_speeds(params: Params, ingest: Cost) -> dict[str, Speed]:
             step = detector.train.batch * math.prod(detector.crop_size or detector.size) / 1e6 * DETECTOR_TRAINING
             speeds[name] = Speed(START, step / processes, Cost(math.prod(detector.size) / 1e6 * DETECTION))
     if params.generator and params.finetune and params.sampler:
-        pixels = math.prod(params.generator.size) / 1e6
+        pixels = math.prod(params.generator.frame) / 1e6
         sampler = params.sampler.effective()
         passes = sampler.steps * (1 + sampler.guided * (sampler.guidance > 1))
         step = params.finetune.batch * pixels * FINETUNING / processes
         speeds["generator"] = Speed(START, step, Cost(passes * pixels * UNET_PASS))
+        speeds["whole layouts"] = speeds["generator"]
         speeds["encode"] = Speed(START, image=Cost(pixels * ENCODING))
     return speeds

@@ -16,6 +16,8 @@ SECONDS_PER_PLANNED_STAGE = 0.035
 MAX_TRAINING_LAYOUTS = 1000
 """The most training layouts that `fidelity` draws, to look for copying."""
 MAX_TRIAL_IMAGES = 300
+CHECK_SECONDS = 0.05
+"""About what the features of one checked object, and of the crops that it is compared with, take on one core."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Speed:
 
 
 Speeds = Mapping[str, Speed]
-"""By each detector's name, and for `judge`, `generator`, `encode` and `ingest`."""
+"""By each detector's name, and for `judge`, `generator`, `encode`, `ingest`, and the generator on `whole layouts`."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,8 @@ class Sizes:
 def models_of(job: Job) -> list[str]:
     """The speeds that its cost needs."""
     own = {"encode": ["encode"], "finetune": ["generator"], "sample": ["generator"], "judge": ["judge"]}
-    return (own | {"fidelity": ["generator", "judge"]}).get(job.kind, [job.detector] if job.detector else [])
+    own |= {"check": ["generator"], "fidelity": ["whole layouts", "judge"]}
+    return own.get(job.kind, [job.detector] if job.detector else [])
 
 
 def steps_of(job: Job, params: Params, sizes: Sizes) -> int | None:
@@ -71,6 +74,12 @@ def _each(speed: Speed, images: float, processes: int = 1) -> Cost:
     return Cost(speed.start.seconds + speed.image.seconds * images / processes, speed.image.bytes * images)
 
 
+def _check_seconds(params: Params, generator: Speed) -> float:
+    """A layout is taken to have four new objects."""
+    objects = params.check.objects if params.check.features else 0
+    return objects * (CHECK_SECONDS + 1.5 / 4 * generator.image.seconds)
+
+
 def cost(job: Job, params: Params, sizes: Sizes, speeds: Speeds) -> Cost:
     """Image features are taken to cost as much again as judging."""
     images = sizes.budget(job.budget)
@@ -78,16 +87,21 @@ def cost(job: Job, params: Params, sizes: Sizes, speeds: Speeds) -> Cost:
     if (steps := steps_of(job, params, sizes)) is not None:
         extra = ARMS[job.arm].extra_images(params, images) if job.kind == "train" and job.arm else 0
         share = params.mix.share_of(images, extra) if extra and params.rule == "paper" else 0
-        return Cost(speed.start.seconds + speed.step / (1 - share) * steps, speed.start.bytes)
+        checking = _check_seconds(params, speed) if job.kind == "finetune" and steps and params.check.stop else 0
+        return Cost(checking + speed.start.seconds + speed.step / (1 - share) * steps, speed.start.bytes)
     match job.kind:
         case "ingest":
             return speeds["ingest"].start
         case "encode":
             return _each(speed, images)
         case "sample":
-            return _each(speed, images * params.layouts.copies(images), params.runtime.processes)
+            return _each(speed, ARMS[str(job.arm)].extra_images(params, images), params.runtime.processes)
         case "audit":
             return Cost(_each(speed, images * (1 + params.layouts.copies(images))).seconds)
+        case "check":
+            return Cost(speed.start.seconds + _check_seconds(params, speed))
+        case "aim":
+            return Cost(_each(speed, min(images, MAX_TRIAL_IMAGES)).seconds)
         case "trial":
             return Cost(_each(speed, min(sizes.held_out, MAX_TRIAL_IMAGES)).seconds)
         case "evaluate":
@@ -136,6 +150,9 @@ def whole_run_seconds(params: Params, sizes: Sizes, speeds: Speeds, lanes: int) 
     after = {}
     for name, job in stages.items():
         after[name] = {names[maker] for read in job.stage.reads if (maker := job.upstream(read)) in names}
+        optional = job.optional_inputs(params).values()
+        after[name] |= {each for each, other in stages.items() if other.output in optional} if optional else set()
+        after[name] |= {names[job.check]} if job.kind == "sample" and job.check in names else set()
         after[name] |= {"trial"} if job.waits_for_trial else set()
         if job.kind in GATHERS:
             earlier = (each for each, other in stages.items() if other.urgency < job.urgency)

@@ -130,8 +130,8 @@ def _most_steps(effort: _Effort, limit: int, fits: Callable[[_Effort], bool]) ->
 
 def shaped(draft: Draft, data: Fingerprint, sizes: Sizes, hardware: Hardware, cores: int | None) -> Draft:
     """All that the speeds depend on. `cores` is None where GPUs decide how many stages run at once."""
-    draft = sized(draft, data, hardware)
     images = sizes.budget(usable_budgets(draft, sizes.train)[0])
+    draft = sized(draft, data, images, hardware)
     for name in (name for name in (*DETECTORS, "judge") if name in draft.settings):
         batch = draft[f"{name}.train.batch"] * (2 if images >= MANY_IMAGES else 1)
         draft = draft.choose(

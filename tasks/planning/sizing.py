@@ -7,6 +7,7 @@ import numpy as np
 
 from detection.data.fingerprint import Fingerprint
 from detection.data.geometry import fitted
+from tasks.arms import BASELINE
 from tasks.engine.sources import DETECTOR_SECTIONS
 from tasks.planning.draft import Draft
 
@@ -17,6 +18,8 @@ TILE_ABOVE = 1024 * 1024
 THIRD_STAGE_SEES = 128
 """The side, in pixels, of the largest object that three stages will do for. A fourth doubles a step on a CPU."""
 PROMPT_TOKENS = (48, 512)
+WINDOW = [64, 64]
+WINDOW_TOKENS = 96
 
 
 @dataclass(frozen=True)
@@ -33,14 +36,16 @@ class Hardware:
     crop_pixels: int
     min_stages: int
     generator_pixels: tuple[int, int]
-    """The fewest and the most."""
+    """The fewest and the most, for a generator that works on whole images."""
+    exemplars_below: float
+    """With fewer training images than this, a generator is given exemplars."""
     detector_steps: int
     generator_steps: int
     """The floors."""
 
 
-CPU = Hardware(1, 40, 12, 160, 256 * 192, 3, (128 * 96, 256 * 192), 1000, 700)
-GPU = Hardware(12, 64, 24, 640, 800 * 608, 4, (512 * 384, 800 * 456), 1500, 3000)
+CPU = Hardware(1, 40, 12, 160, 256 * 192, 3, (128 * 96, 256 * 192), math.inf, 1000, 700)
+GPU = Hardware(12, 64, 24, 640, 800 * 608, 4, (512 * 384, 800 * 456), 10_000, 1500, 3000)
 
 
 def _rounded(sides: np.ndarray | tuple[float, ...], multiple: int = 1) -> list[int]:
@@ -115,8 +120,38 @@ def _own_settings(draft: Draft, name: str, data: Fingerprint) -> Draft:
     return draft
 
 
+def _recipe(draft: Draft, images: int, hardware: Hardware) -> Draft:
+    """How the generator is conditioned, and what follows from that."""
+    is_small = not draft["generator.base"]
+    if images < hardware.exemplars_below:
+        why = (
+            "a small model cannot draw photographs unaided"
+            if is_small
+            else f"{images} images are too few for tokens alone"
+        )
+        draft = draft.choose("generator.conditioning", "tokens+canvas+exemplars", why)
+    else:
+        draft = draft.choose("generator.conditioning", "tokens", f"{images} images are enough for the paper's method")
+    if not draft["generator.conditioning"].endswith("exemplars"):
+        return draft
+    draft = draft.choose("layouts.real_backgrounds", 1.0, "new objects are drawn into real images")
+    if is_small:
+        draft = draft.choose("generator.window", WINDOW, "its cost then does not grow with the image")
+        return draft.choose("finetune.batch", 8, "windows are cheap").choose(
+            "sampler.steps", 2, "it has little to change"
+        )
+    draft = draft.choose("finetune.object_crops", 0.5, "enlarged objects teach what small ones look like")
+    draft = draft.choose("sampler.variation", 0.3, "Stable Diffusion can redraw an exemplar's detail")
+    if BASELINE.name in draft["arms"]:
+        draft = draft.choose("audit.by", draft["detectors"][:1], "a redrawn object may not be what its label says")
+    return draft
+
+
 def _generator(draft: Draft, data: Fingerprint, hardware: Hardware, detector_size: list[int]) -> Draft:
-    if not draft["generator.released"]:
+    if window := draft["generator.window"]:
+        draft = draft.choose("generator.size", detector_size, "the detector's size")
+        draft = draft.choose("generator.grid", [side // 2 for side in window], "a bin is at least two pixels")
+    elif not draft["generator.released"]:
         pixels = np.clip(math.prod(detector_size), *hardware.generator_pixels)
         size = _rounded(np.multiply(data.size, math.sqrt(pixels / math.prod(data.size))), 8)
         why = f"the images' usual shape, in which the median object is {np.median(_sides(data, size)):.0f} pixels"
@@ -128,6 +163,7 @@ def _generator(draft: Draft, data: Fingerprint, hardware: Hardware, detector_siz
     if not (draft["generator.base"] or draft["generator.released"]):
         boxes = data.most_boxes + draft["layouts.placing.added"]
         tokens = int(np.clip(math.ceil(boxes * (2 + data.longest_name) / 16 + 1) * 16, *PROMPT_TOKENS))
+        tokens = min(tokens, WINDOW_TOKENS) if window else tokens
         draft = draft.choose("generator.scratch.prompt_tokens", tokens, f"a layout may have {boxes} boxes")
     area = 4**2 / math.prod(draft["generator.size"])
     draft = draft.choose("layouts.min_area", float(f"{area:.2g}"), "only boxes under 4 by 4 pixels are left out")
@@ -135,11 +171,17 @@ def _generator(draft: Draft, data: Fingerprint, hardware: Hardware, detector_siz
     return draft.choose("finetune.reweighting.unnamed", 0.0, "an object with no box in the prompt is not learned")
 
 
-def sized(draft: Draft, data: Fingerprint, hardware: Hardware) -> Draft:
-    """Every detector and arm gets the same rules."""
+def sized(draft: Draft, data: Fingerprint, images: int, hardware: Hardware) -> Draft:
+    """Every detector and arm gets the same rules. `images` is the size of the smallest budget."""
     for name in (name for name in DETECTOR_SECTIONS if name in draft.settings):
         draft = _own_settings(_detector(draft, name, data, hardware), name, data)
     size = draft[f"{draft['detectors'][0]}.size"]
     draft = draft.choose("paste.size", size, "the detector's size").choose("paste.keep_aspect", True, "as the detector")
-    has_generator = all(draft.settings.get(name) for name in ("generator", "layouts"))
-    return _generator(draft, data, hardware, size) if has_generator else draft
+    if not all(draft.settings.get(name) for name in ("generator", "layouts")):
+        return draft
+    draft = draft if draft["generator.released"] else _recipe(draft, images, hardware)
+    can_aim = BASELINE.name in draft["arms"] and draft["layouts.placing.added"] > 0
+    draft = draft.choose(
+        "layouts.aim", can_aim, "the classes that the real-only detector is weak at get more" * can_aim
+    )
+    return _generator(draft, data, hardware, size)

@@ -17,14 +17,15 @@ from PIL import Image
 
 from detection.base.seeds import seed_for
 from detection.checkpoint import new_detector
-from detection.data.images import decode, encode_png
+from detection.data.images import decode
 from detection.data.settings import Recipe
 from detection.data.shards import Shards
 from detection.detectors.kind import DetectorSettings
 from geodiffusion.checkpoint import load_generator, new_generator
-from geodiffusion.finetuning import TrainingExamples, parameter_groups
-from geodiffusion.latents import Latents, encode_mirrors, write_latents
-from geodiffusion.layouts import Request
+from geodiffusion.finetuning import examples_for, parameter_groups
+from geodiffusion.latents import encode_mirrors, write_latents
+from geodiffusion.layouts import Augmenter, Request
+from geodiffusion.model import Generator
 from geodiffusion.probes import fidelity_layout
 from geodiffusion.tuning import tunable
 from tasks.arms.base import Additions
@@ -120,9 +121,31 @@ class Timer:
         image = Cost(seconds / len(some), 25 * sum(len(each.scores) for each in found) / len(some))
         return Speed(Cost(start, _bytes(detector)), step, image)
 
+    def _encoding(self, generator: Generator) -> tuple[Shards, Cost]:
+        """The images that it can then be tuned on, and the cost of encoding one."""
+        if generator.settings.has_exemplars:
+            return self._real, Cost()
+        some = self._real.where(lambda record: record in self._real.records[: self._runtime.device_batch])
+        device = device_for(self._runtime)
+        pixels = np.stack([decode(image, generator.settings.size) for image in some.images()])
+        seconds, moments = self._warm(lambda: encode_mirrors(generator.codec.to(device), pixels, device))
+        write_latents(self._scratch / "latents/some.safetensors", [record.id for record in some.records], moments)
+        return some, Cost(seconds / len(some), moments.nbytes / len(some))
+
+    def _drawing(self, sampling: Sampling, make_requests: Callable[[], list[Request]]) -> Cost:
+        """With exemplars, a first pass finds masks that most of a run's images will find ready."""
+
+        def draw() -> list[int]:
+            encode = sampling.image_format[1]
+            return [len(encode(Image.fromarray(pixels))) for _, pixels in sampling.images(make_requests())]
+
+        if sampling.generator.library:
+            draw()
+        seconds, sizes = self._warm(draw)
+        return Cost(seconds / max(len(sizes), 1), fmean(sizes or [0]))
+
     @cached_property
-    def _generator(self) -> tuple[Speed, Cost]:
-        """Its speeds, and the cost of encoding one image."""
+    def _generator(self) -> dict[str, Speed]:
         params = self._params
         real = self._real
         settings = self._params.generator
@@ -132,33 +155,42 @@ class Timer:
         start, generator = timed(
             lambda: load_generator(self._located(released), names) if released else new_generator(settings, names, base)
         )
-        records = real.records[: self._runtime.device_batch]
-        device = device_for(self._runtime)
         step = 0.0
         encoding = Cost()
         if not released:
-            pixels = np.stack([decode(real.image(at), settings.size) for at in range(len(records))])
-            codec = generator.codec
-            seconds, moments = self._warm(lambda: encode_mirrors(codec.to(device), pixels, device))
-            encoding = Cost(seconds / len(records), moments.nbytes / len(records))
-            write_latents(self._scratch / "latents/some.safetensors", [record.id for record in records], moments)
+            some, encoding = self._encoding(generator)
             part = params.finetune.model_copy(update={"batch": self._part(params.finetune)})
-            examples = TrainingExamples(records, Latents(self._scratch / "latents"), generator.prompter, part, 0)
+            examples = examples_for(generator, some, self._scratch / "latents", part, 0)
             with tunable(generator, part):
-                generator.for_training(device, self._runtime.gradient_checkpointing, compiles(self._runtime))
-                step = self._step(
-                    generator, examples, params.finetune, TRIAL_STEPS, groups=parameter_groups(generator, part)
+                generator.for_training(
+                    device_for(self._runtime), self._runtime.gradient_checkpointing, compiles(self._runtime)
                 )
-        requests = [Request(fidelity_layout(record, generator.prompter, settings.size)[0]) for record in records]
-        stored = _bytes(generator)
+                for at in range(TRIAL_STEPS * settings.has_exemplars):  # As in `_drawing`.
+                    examples(at)
+                groups = parameter_groups(generator, part)
+                step = self._step(generator, examples, params.finetune, TRIAL_STEPS, groups=groups)
+        built = Cost(start, _bytes(generator))
         sampling = Sampling(generator, params.sampler, self._runtime, real)
-        seconds, _ = self._warm(lambda: list(sampling.images(requests)))
-        png = len(encode_png(Image.fromarray(decode(real.image(0), settings.size))))
-        return Speed(Cost(start, stored), step, Cost(seconds / len(requests), png)), encoding
+        records = real.records[: self._runtime.device_batch]
+        whole = [Request(fidelity_layout(record, generator.prompter, settings.size)[0]) for record in records]
+        image = own = self._drawing(sampling, lambda: whole)
+        if generator.library:  # An edit draws a few objects, and costs less than a whole layout.
+            layouts = params.layouts.model_copy(update={"images_of": {}})
+            edits = Augmenter(
+                real.records, real.header, generator.prompter, settings.size, layouts, params.augment, generator.library
+            )
+            own = self._drawing(
+                sampling, lambda: [each for row in range(len(records)) if (each := edits.request(0, row, 0))]
+            )
+        return {
+            "generator": Speed(built, step, own),
+            "whole layouts": Speed(built, image=image),
+            "encode": Speed(image=encoding),
+        }
 
     def speed(self, model: str) -> Speed:
-        if model in ("generator", "encode"):
-            return self._generator[0] if model == "generator" else Speed(image=self._generator[1])
+        if model in ("generator", "whole layouts", "encode"):
+            return self._generator[model]
         settings = getattr(self._params, model)
         length = {"steps": DETECTOR_STEPS, "steps_images": None, "epochs": None}  # So that a judge is not timed again.
         return self._detector(settings.model_copy(update={"train": settings.train.model_copy(update=length)}))

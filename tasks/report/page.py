@@ -11,7 +11,7 @@ from tasks.inspection.pictures import page
 from tasks.report.curves import Mean, chart
 from tasks.verdict.comparisons import by_cell
 from tasks.verdict.results import Results, Run
-from tasks.verdict.wording import interval, worth
+from tasks.verdict.wording import interval, pixels_sentence, worth
 
 
 def _by_class(runs: Sequence[Run]) -> dict[str, Any]:
@@ -39,8 +39,15 @@ def render(results: Results, means: Sequence[Mean], **facts: Any) -> str:
         )
     return page(
         Path(__file__).with_suffix(".html"),
-        {"points": lambda value: "n/a" if value is None else f"{value:.1f}", "interval": interval, "worth": worth},
+        {
+            "points": lambda value: "n/a" if value is None else f"{value:.1f}",
+            "percent": "{:.0%}".format,
+            "interval": interval,
+            "worth": worth,
+        },
         detectors=detectors,
+        failed={(row.arm, row.budget, row.draw) for row in results.checks if row.problem},
+        pixels_sentence=pixels_sentence,
         arms={mean.arm: ARMS[mean.arm] for mean in means},
         budgets={mean.budget: mean.real_images for mean in means},
         scored=results.runs[0].scores,

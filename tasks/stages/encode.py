@@ -16,6 +16,8 @@ PER_FILE = 512
 def run(context: StageContext) -> Summary:
     if context.params.generator.released:
         return {"images": 0, "codec": "none: a released generator is not tuned"}
+    if context.params.generator.has_exemplars:
+        return {"images": 0, "codec": "none: with exemplars, fine-tuning encodes its own crops"}
     base = context.params.generator.base
     size = context.params.generator.size
     runtime = context.params.runtime
@@ -37,4 +39,4 @@ def run(context: StageContext) -> Summary:
             )
             progress(batch.stop)
         write_latents(paths[start], [real.records[index].id for index in indices], torch.cat(moments))
-    return {"images": len(real), "size": size, "codec": "folded pixels" if base is None else "vae"}
+    return {"images": len(real), "size": size, "codec": "folded pixels" if codec.vae is None else "vae"}

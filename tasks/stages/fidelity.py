@@ -76,7 +76,7 @@ def run(context: StageContext) -> Summary:
         **made,
         "split": split,
         **scores,
-        "distances": distances(context, real, generated),
+        "distances": distances(context, real, generated, _some(training, len(real)), made["image_format"]),
         "copying": copying(training, sets),
         "dropped": {reason: count for reason, count in dropped.items() if count},
         "notes": {CUT_LAYOUTS: sum(map(bool, cut))} if any(cut) else {},

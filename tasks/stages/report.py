@@ -26,7 +26,7 @@ LVIS_SCORES = ["AP_rare", "AP_common", "AP_frequent"]
 TRAINING = ["real_images", "synthetic_images", "steps", "batch", "model"]
 GENERATOR = ["arm", "budget", "draw", "split"]
 FIDELITY = ["images", "oracle_mAP", "generated_mAP", "oracle_AP50", "generated_AP50", "flipped_mAP", "shifted_mAP"]
-DISTANCE = ["metric", "value", "weights", "images", "resized_to", "network_sees", "image_format"]
+DISTANCE = ["metric", "value", "weights", "images", "resized_to", "network_sees", "image_format", "real", "real_images"]
 GAIN = ["gain", "low", "high", "verdict", "confidence", "detectable", "split", "draws", "seeds", "equal_compute"]
 WORTH = ["headline", "worth_images", "at_least", "generator_hours"]
 WHY = ["reason", "metric"]
@@ -78,6 +78,15 @@ def run(context: StageContext) -> Summary:
         "breakdown": ([*CELL, *DIFFERENCE], [asdict(row) for rows in details for row in rows]),
         "fidelity": ([*GENERATOR, *FIDELITY], list(map(dict, results.fidelity))),
         "quality": ([*GENERATOR, *DISTANCE], [dict(row) | dict(d) for row in results.fidelity for d in row.distances]),
+        "checks": (
+            [*GENERATOR[:3], "images", "objects", "recognisable", "in_place", "problem"],
+            [
+                dict(row) | dict(figures) | {"images": side}
+                for row in results.checks
+                for side, figures in (("generated", row.generated), ("real", row.real))
+                if figures
+            ],
+        ),
         "curves": ([*CELL, "mAP", "AP50", "runs"], list(map(asdict, means))),
     }
     for name, (columns, rows) in tables.items():

@@ -3,14 +3,17 @@
 It also ties the arm into DVC's graph, so that `report` needs exactly the arms that are listed.
 """
 
+import base64
 import shutil
 from dataclasses import replace
 from itertools import product
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from detection.base.files import read_json, write_text
+from detection.data.record import real_pixels
 from detection.data.settings import Strong
 from detection.data.shards import Shards
 from detection.detectors import DETECTORS
@@ -19,10 +22,24 @@ from detection.evaluation.detections import read_detections
 from detection.evaluation.metrics import scorer_for
 from tasks.arms import ARMS
 from tasks.engine.context import StageContext, Summary
-from tasks.graph import AXES, Job
+from tasks.graph import AXES, CONTENTS, Job
 from tasks.report.gallery import pairs
+from tasks.verdict.failed import GENERATOR_FAILED, PICTURES, failure
 from tasks.verdict.measure import measured
-from tasks.verdict.results import BY_CLASS, AuditResult, Dropped, FidelityResult, Gallery, Results, Run, Scores
+from tasks.verdict.results import (
+    BY_CLASS,
+    AuditResult,
+    Checked,
+    CheckResult,
+    Dropped,
+    FidelityResult,
+    Gallery,
+    RealPixels,
+    Results,
+    Run,
+    Scores,
+)
+from tasks.verdict.starts import Seen, digests
 
 
 def _summary(job: Job) -> Summary:
@@ -74,6 +91,34 @@ def _by_class(evaluation: Job, held_out: Shards) -> np.ndarray:
     return scores_by_class(Reweighted(scorer_for(held_out.header, held_out.records, found)), held_out.records)
 
 
+def _check(context: StageContext, job: Job) -> CheckResult:
+    summary = _summary(job)
+    problem = failure(Checked.model_validate(summary), context.params.check.least)
+    is_shown = problem or job.draw == min(context.params.draws)
+    jpeg = base64.b64encode((job.output / PICTURES).read_bytes()).decode() if is_shown else None
+    about = {"arm": job.arm, "budget": job.budget or 100, "draw": job.draw, "problem": problem, "jpeg": jpeg}
+    return CheckResult.model_validate(summary | about)
+
+
+def _against_generator(context: StageContext, job: Job, held_out: Shards) -> dict[str, str]:
+    """A run's `objection` and `doubt`."""
+    if not ARMS[str(job.arm)].generator:
+        return {}
+    if context.params.check.features and (problem := _check(context, job.check).problem):
+        return {"objection": f"{GENERATOR_FAILED}: {problem}"}
+    if not (start := _summary(job.generator).get("start")):
+        return {}
+    name = Path(start).name if start.startswith(("/", "~")) else start  # The report is shared.
+    seen = Seen.read(job.generator.output)
+    training = set(read_json(CONTENTS / "ingest/images").values())
+    return {"objection": seen.leak(name, digests(held_out)), "doubt": seen.doubt(name, training)}
+
+
+def _real_pixels(job: Job) -> RealPixels:
+    share, sources = real_pixels(Shards(job.output, "train").records)
+    return RealPixels.model_validate({"arm": job.arm, "budget": job.budget, "share": share, "sources": sources})
+
+
 def _run(context: StageContext, job: Job, held_out: Shards) -> Run:
     evaluation = replace(job, kind="evaluate")
     trained = _summary(job)
@@ -88,6 +133,7 @@ def _run(context: StageContext, job: Job, held_out: Shards) -> Run:
             "model": DETECTORS[stored["kind"]].model_name(stored),
             "conduct": _conduct(job, trained, stored, scores),
             "generator_seconds": _generator_seconds(context, job),
+            **_against_generator(context, job, held_out),
             "scores": scores,
             "settings": stored["settings"],
             "measured": measured(_by_class(evaluation, held_out), classes, groups, context.params.verdict),
@@ -136,6 +182,7 @@ def run(context: StageContext) -> Summary:
         for seen, draw in product(budgets if arm.generator == "budget" else [None], draws):
             job = Job("fidelity", None, arm.name, seen, draw)
             results.fidelity.append(_fidelity(job))
+            results.checks += [_check(context, job.check)] if params.check.features else []
             results.dropped += _dropped(job.generator) + _dropped(job)
             if draw == draws[0]:
                 _keep_training_plots(context, job.generator)
@@ -147,6 +194,7 @@ def run(context: StageContext) -> Summary:
                 about = {"arm": arm.name, "budget": budget, "draw": draw, "action": params.audit.action}
                 results.audits.append(AuditResult.model_validate(about | _summary(_audit(context, job))))
             if draw == draws[0]:
+                results.real_pixels.append(_real_pixels(job))
                 results.galleries.append(
                     Gallery(arm=arm.name, budget=budget, pairs=pairs(job.output, context.input("ingest")))
                 )

@@ -1,9 +1,10 @@
 """Train a detector and run it over shards: shared by the experiment's detectors, the auditor and the judge."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import torch
 from PIL import Image
+from safetensors.torch import save_file
 
 from detection.base.files import atomic_write
 from detection.checkpoint import new_detector
@@ -84,6 +85,11 @@ def train_detector(
     torch.manual_seed(seed)
     detector = new_detector(settings, [thing.name for thing in things], context.located)
     detector.prepare(real.records)
+
+    def keep_halfway(weights: Mapping[str, torch.Tensor]) -> None:
+        with atomic_write(context.out / HALFWAY) as path:
+            save_file({name: value.contiguous() for name, value in weights.items()}, path)
+
     losses = train(
         detector,
         mix,
@@ -95,7 +101,7 @@ def train_detector(
         batch=mix.batch,
         groups=detector.parameter_groups(recipe.lr),
         training_stats=list(detector.training_stats),
-        halfway=context.out / HALFWAY if strong.average and recipe.ema and context.job.arm == BASELINE.name else None,
+        halfway=keep_halfway if strong.average and recipe.ema and context.job.arm == BASELINE.name else None,
     )
     if not is_main():
         return {}

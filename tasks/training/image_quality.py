@@ -14,8 +14,10 @@ from tasks.engine.context import StageContext
 from tasks.training.devices import device_for
 
 
-def distances(context: StageContext, real: Shards, generated: Shards) -> list[dict[str, Any]]:
-    """Each with all that another figure must share to be compared with it."""
+def distances(
+    context: StageContext, real: Shards, generated: Shards, training: Shards, image_format: str
+) -> list[dict[str, Any]]:
+    """Each with all that another figure must share to be compared with it, and with its value for `training`."""
     settings = context.params.fidelity
     runtime = context.params.runtime
     rows = []
@@ -34,9 +36,15 @@ def distances(context: StageContext, real: Shards, generated: Shards) -> list[di
     for name, load in networks.items():
         if name:
             features = load(name)
-            value = quality.frechet_distance(*(features.of(batches(s), device_for(runtime)) for s in (real, generated)))
+            held_out, *others = (features.of(batches(s), device_for(runtime)) for s in (real, generated, training))
+            value, own = (quality.frechet_distance(held_out, other) for other in others)
             weights = features.weights if name == quality.STANDARD else name
-            method = {"resized_to": quality.SIDE, "network_sees": features.side, "image_format": "png"}
+            method: dict[str, Any] = {
+                "resized_to": quality.SIDE,
+                "network_sees": features.side,
+                "image_format": image_format,
+            }
+            method |= {"real": own, "real_images": len(training)}
             rows.append({"metric": features.metric, "value": value, "weights": weights, "images": len(real), **method})
     return rows
 

@@ -7,7 +7,7 @@ weights and the optimiser's state are all that a checkpoint needs.
 import math
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
@@ -16,12 +16,10 @@ from typing import Any
 
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
-from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
 from detection.base.errors import InputError, first_few
-from detection.base.files import atomic_write
 from detection.base.seeds import seed_for
 from detection.data.settings import Recipe
 from tasks.engine.progress import Progress
@@ -171,13 +169,13 @@ def train(
     batch: int | None = None,
     groups: Sequence[dict[str, Any]] | None = None,
     training_stats: Sequence[str] = (),
-    halfway: Path | None = None,
+    halfway: Callable[[Mapping[str, Tensor]], None] | None = None,
 ) -> list[float]:
     """Train `model` in place and return every step's loss.
 
     `batch` is the size of a batch, if that is not the recipe's. `groups` are the optimiser's parameter groups.
     `training_stats` names buffers in which the model counts something, which are summed over steps and processes.
-    `halfway` is a file for the averaged weights as they are after half of the steps.
+    `halfway` is called in the main process after half of the steps, with the averaged weights if there are any.
     """
     connect(device := device_for(runtime))
     ddp = DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False)
@@ -215,8 +213,8 @@ def train(
             _check_divergence(losses, steps)
             _update(state, recipe, step)
             if halfway and step == steps // 2 and accelerator.is_main_process:
-                with atomic_write(halfway) as path:
-                    save_file({name: value.contiguous() for name, value in state.ema.items()}, path)
+                halfway(state.ema)
+                model.train()
             if accelerator.is_main_process and (stopping or time.monotonic() - saved_at >= runtime.checkpoint_seconds):
                 _check_weights(state, step + 1)
                 save_checkpoint(checkpoints, step + 1, state.tensors())

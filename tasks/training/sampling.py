@@ -9,9 +9,12 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from detection.data.images import decode, encode_png
+from detection.data.images import decode, encode_jpeg, encode_png
+from detection.data.record import Record
 from detection.data.shards import Header, Shards, shard_path, write_shard
+from geodiffusion.collage import collage_for, with_provenance
 from geodiffusion.compiling import uncompiled
+from geodiffusion.exemplars import Library
 from geodiffusion.inpainting import Background, background
 from geodiffusion.layouts import Request
 from geodiffusion.model import Generator
@@ -27,26 +30,39 @@ from tasks.training.distributed import rank_and_size
 class Sampling:
     """A generator on its device. The batch halves when memory runs out, which changes no image's noise."""
 
-    def __init__(self, generator: Generator, sampler: Sampler | None, runtime: Runtime, real: Shards) -> None:
-        self.generator = generator.for_sampling(device_for(runtime), dtype_for(runtime), compiles(runtime))
+    def __init__(
+        self, generator: Generator, sampler: Sampler | None, runtime: Runtime, real: Shards, in_training: bool = False
+    ) -> None:
+        """Exemplars and backgrounds come from `real` alone. A generator that is `in_training` is left as it is."""
+        self.generator = generator
+        if not in_training:
+            generator.for_sampling(device_for(runtime), dtype_for(runtime), compiles(runtime))
+        if generator.settings.has_exemplars and not (generator.library and generator.library.images is real):
+            generator.library = Library(real, generator.settings.size)
+        self.image_format = ("jpeg", encode_jpeg) if generator.library else ("png", encode_png)
         self.sampler = sampler_for(generator, sampler)
         self._micro_batch = MicroBatchSize(runtime)
         self._real = real
         self._rows = {record.id: row for row, record in enumerate(real.records)}
 
     def _background(self, request: Request) -> Background | None:
+        if self.generator.library:
+            return collage_for(self.generator.library, request, self.sampler.variation)
         if not request.redraw:
             return None
         image = self._real.image(self._rows[str(request.layout.source_layout)])
         return background(decode(image, self.generator.settings.size), request.redraw, request.untouched)
 
-    def _first(self, requests: Sequence[Request], count: int) -> list[np.ndarray]:
+    def _first(self, requests: Sequence[Request], count: int) -> list[tuple[Record, np.ndarray]]:
         batch = requests[:count]
         with uncompiled(when=count < self._micro_batch.images):
             backgrounds = list(map(self._background, batch))
-            return generate(self.generator, [each.layout for each in batch], self.sampler, backgrounds)
+            images = generate(self.generator, [each.layout for each in batch], self.sampler, backgrounds)
+        labels = map(with_provenance, (each.labels for each in batch), backgrounds)
+        return list(zip(labels, images, strict=True))
 
-    def images(self, requests: Sequence[Request]) -> Iterator[np.ndarray]:
+    def images(self, requests: Sequence[Request]) -> Iterator[tuple[Record, np.ndarray]]:
+        """Each with its labels, which may be in the pixels of another size."""
         while requests:
             yield from (made := self._micro_batch.retry_on_oom(partial(self._first, requests), len(requests)))
             requests = requests[len(made) :]
@@ -69,18 +85,19 @@ def sample_into_shards(
     done = max(len(requests) - size * sum(len(shards[index]) for index in todo), 0)
     progress = Progress("images", len(requests), done)
 
-    def write(index: int, images: list[Future[bytes]]) -> None:
-        labels = (replace(request.labels, generator=digest) for request in shards[index])
-        rows = zip(labels, (image.result() for image in images), strict=True)
+    image_format, encode = sampling.image_format
+
+    def write(index: int, images: list[tuple[Record, Future[bytes]]]) -> None:
+        rows = ((replace(labels, generator=digest), image.result()) for labels, image in images)
         write_shard(shard_path(folder, split, index), Header(real.categories, "synthetic"), rows)
 
     with ThreadPoolExecutor(1) as writer:  # It encodes and writes while the next batch is sampled.
         writing: Future[None] | None = None
         for index in todo:
             images = []
-            for request, pixels in zip(shards[index], sampling.images(shards[index]), strict=True):
-                image = Image.fromarray(pixels)
-                images.append(writer.submit(encode_png, image.resize(request.stored_size or image.size)))
+            for labels, pixels in sampling.images(shards[index]):
+                image = Image.fromarray(pixels).resize((labels.width, labels.height))
+                images.append((labels, writer.submit(encode, image)))
                 progress(done := min(done + size, len(requests)))
             if writing:
                 writing.result()
@@ -91,6 +108,6 @@ def sample_into_shards(
         "images": len(requests),
         "boxes": sum(len(request.labels.boxes) for request in requests),
         "generator": digest,
-        "sampler": sampling.sampler.model_dump(include={"name", "steps", "guidance", "guided"}),
-        "image_format": "png",
+        "sampler": sampling.sampler.model_dump(include={"name", "steps", "guidance", "guided", "variation"}),
+        "image_format": image_format,
     }

@@ -53,6 +53,7 @@ class Comparison:
     groups: int
     equal_compute: bool
     generator_hours: float
+    doubt: str = ""
     headline: bool = False
     worth_images: int | None = None
     """With `worth_most`, the range of more labelled images that the interval is worth."""
@@ -96,6 +97,8 @@ def _unfairness(runs: Sequence[Run], pairs: Sequence[Run]) -> str:
 
 def _objection(runs: Sequence[Run], pairs: Sequence[Run], blind: float) -> str:
     """Why a fair comparison still says nothing, if there is a reason."""
+    if objection := next(filter(None, (run.objection for run in runs)), ""):
+        return objection
     best = max(fmean(common_ap(run.scores.classes) for run in some) for some in (runs, pairs))
     measured = runs[0].measured
     if problem := incompetence(best, blind):
@@ -141,6 +144,7 @@ def _compared(runs: Sequence[Run], pairs: Sequence[Run], alpha: float, settings:
         groups=first.measured.groups,
         equal_compute=first.batch == pairs[0].batch,
         generator_hours=fmean(run.generator_seconds for run in runs) / 3600,
+        doubt=max(run.doubt for run in runs),
     )
 
 

@@ -82,6 +82,10 @@ class Run(_Row):
     conduct: dict[str, Any]
     """What it really did, as it and its stages wrote it down. Compared arms must agree in all of it."""
     generator_seconds: float
+    objection: str = ""
+    """Why what its arm added cannot be judged by its score: the generator failed, or had seen held-out images."""
+    doubt: str = ""
+    """A sentence on what a warm start may have seen."""
     scores: Scores
     measured: Measured
 
@@ -91,6 +95,9 @@ class Distance(_Row):
 
     metric: str
     value: float | None
+    real: float | None = None
+    """The same distance for as many real training images, or for all if there are fewer."""
+    real_images: int | None = None
     weights: str
     images: int
     resized_to: int
@@ -122,6 +129,37 @@ class FidelityResult(_Row):
     copying: dict[str, Copying]
 
 
+class Recognised(_Row):
+    objects: int
+    recognisable: float
+    in_place: float
+
+
+class Checked(_Row):
+    """A side is None if none of its objects had a real one to be compared with."""
+
+    real: Recognised | None
+    generated: Recognised | None
+
+
+class CheckResult(Checked):
+    arm: str
+    budget: int
+    draw: int
+    problem: str
+    jpeg: str | None
+    """Its pictures, in base 64. Of generators that passed, only the first draw's are kept."""
+
+
+class RealPixels(_Row):
+    """Of the images that an arm adds to one budget."""
+
+    arm: str
+    budget: int
+    share: float | None
+    sources: float
+
+
 class AuditResult(_Row):
     arm: str
     budget: int
@@ -149,6 +187,8 @@ class Results(BaseModel):
 
     runs: list[Run] = []
     fidelity: list[FidelityResult] = []
+    checks: list[CheckResult] = []
+    real_pixels: list[RealPixels] = []
     audits: list[AuditResult] = []
     dropped: list[Dropped] = []
     galleries: list[Gallery] = []

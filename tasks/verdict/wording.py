@@ -8,8 +8,10 @@ from detection.base.errors import first_few
 from tasks.arms import ARMS, BASELINE
 from tasks.params import Verdict
 from tasks.verdict.comparisons import NO_USEFUL_GAIN, NO_VERDICT, Cell, Comparison, by_cell
+from tasks.verdict.failed import GENERATOR_FAILED, REMEDY
 from tasks.verdict.measure import MIN_BOXES, common_ap
 from tasks.verdict.results import Run
+from tasks.verdict.starts import STARTED_FROM
 
 STILL_RISING = (1.0, 0.1)
 """The baseline is still rising if its second half of training added this many points, and this share of its score."""
@@ -32,6 +34,18 @@ def worth(row: Comparison) -> str:
     if row.worth_images is None:
         return "n/a"
     return f"at least {row.worth_images}" if row.worth_most is None else f"{row.worth_images} to {row.worth_most}"
+
+
+def pixels_sentence(share: float | None, sources: float) -> str:
+    """For what `real_pixels` gives."""
+    if share is None:
+        return "The synthetic images' share of real pixels was not recorded. Inpainted and pasted ones have some."
+    if not share:
+        return "No pixel of the synthetic images is copied, though a generator can reproduce what it learned from."
+    return (
+        f"On average, {share:.0%} of a synthetic image's pixels are copied from real images, {sources:.1f} of them "
+        "to an image. They are no more anonymous than the real images, whose licence applies to them."
+    )
 
 
 def _subject(arm: str) -> str:
@@ -114,7 +128,7 @@ def _about_classes(run: Run) -> list[str]:
 
 
 def _caveats(row: Comparison, baseline: Sequence[Run]) -> list[str]:
-    said = []
+    said = [row.doubt] * bool(row.doubt)
     if rise := _rise(baseline):
         said.append(
             "The baseline was still rising, from {:.1f} mAP halfway to {:.1f}, so longer training may change the "
@@ -142,6 +156,10 @@ def _next_step(row: Comparison, rival: Comparison | None, baseline: Sequence[Run
     longer = f"raise {row.detector}.train.steps, or give `geodiffusion plan` more hours"
     if not row.is_fair:
         return "Make the arms agree: undo that difference, or list other seeds to train all of them anew."
+    if row.reason.startswith(GENERATOR_FAILED):
+        return f"Look at what the generator drew, below. {REMEDY}"
+    if row.reason.startswith(STARTED_FROM):
+        return "Start the generator from weights that have not seen the held-out images."
     if row.verdict == NO_VERDICT:
         if set(baseline[0].measured.classes) <= set(baseline[0].measured.scarce):
             return "Hold out more labelled images."

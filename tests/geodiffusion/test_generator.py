@@ -103,7 +103,8 @@ def test_stable_diffusion_tunes_its_tokens_and_keeps_its_vae(stable_diffusion, s
     assert np.array_equal(
         generate(load_generator(tmp_path / "saved"), asked, sampler), generate(generator, asked, sampler)
     )
-    with pytest.raises(InputError, match="location tokens already"):
+    (tmp_path / "saved/generator.json").unlink()
+    with pytest.raises(InputError, match="has location tokens, but neither"):
         start(smoke(generator__base=str(tmp_path / "saved")))
 
 

@@ -33,6 +33,7 @@ SCALED_DOWN = [
     "finetune={epochs: 1, batch: 12}",
     "generator={size: [64, 48], grid: [8, 8]}",
     "sampler.steps=2",
+    "check.features=null",
     "fidelity={images: 4, inception: null, dinov2: null}",
     "runtime={device: cpu, precision: fp32, workers: 0, device_batch: 12}",
 ]

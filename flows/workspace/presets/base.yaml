@@ -11,9 +11,10 @@ equal: {zoom: [0.7, 1.4], colour: 0.25, mosaic: 0.5, average: true, hide_unlabel
 generator:
   base: stable-diffusion-v1-5/stable-diffusion-v1-5
   size: [800, 456]
-  scratch: {widths: [48, 64], prompt_tokens: 112}
+  scratch: {widths: [48, 64], prompt_tokens: 112, positions: true}
 finetune: {epochs: 64, batch: 64, lr: 4.0e-5, lr_batch: 64, weight_decay: 0.01, warmup: 3000, clip: 1.0}
 layouts: {per_shard: 128}
+check: {features: facebook/dinov2-small}
 paste: {size: [800, 456]}
 faster_rcnn: &faster_rcnn
   train: {epochs: 12, batch: 16, optimizer: sgd, lr: 0.02, lr_batch: 16, warmup: 500, decay: [0.6667, 0.9167]}

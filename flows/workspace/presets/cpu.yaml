@@ -3,6 +3,9 @@ extends: demo
 arms: [real, subset, paste]
 seeds: [0, 1, 2]
 augment: {shift: [0.05, 0.05]}
+layouts: {placing: {rarity: 1.2}}
+paste: {placing: {rarity: 1.2}}
+fidelity: {images: 48}
 faster_rcnn: &faster_rcnn
   backbone: {weights: timm/resnet18.tv_in1k, lr_factor: 0.2}
   repeat_threshold: 0.3

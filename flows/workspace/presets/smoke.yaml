@@ -7,6 +7,7 @@ generator: {size: [64, 48], grid: [32, 24], scratch: {widths: [16, 32], text_wid
 finetune: {steps: 8}
 layouts: {per_image: 1, enough: null, placing: {added: 0}, rearrange: 0.0}
 sampler: {steps: 2, guidance: 1.5}
+check: {features: null}
 mix: {share: null}
 paste: {size: [64, 48], per_image: 1, enough: null, placing: {added: 3}}
 faster_rcnn: &faster_rcnn {size: [64, 48], backbone: {width: 16}, proposals: 32, rois: 16, head_width: 32, train: {steps: 8}}

@@ -399,3 +399,23 @@ def test_a_full_disk_gets_one_line(workspace):
     for words in ("run", "export ingest out --format coco", "ingest ../data shards"):
         [line] = command(workspace, "sh", "-c", f"ulimit -f 16; geodiffusion {words}", status=2).splitlines()
         assert line.startswith("error: the disk of") and "is full" in line
+
+
+def test_a_generator_that_draws_noise_is_stopped_and_then_reported_as_failed(tmp_path):
+    settings = ["check={features: facebook/dinov2-small, objects: 16}", "finetune.lr=1.0e-9", "budgets=[100]"]
+    folder = small_workspace(tmp_path, *settings, "detectors=[faster_rcnn]", "layouts={placing: {added: 1}, aim: true}")
+    said = command(folder, "geodiffusion", "run", status=1)
+    assert (
+        "failed its check after 5 of 8 steps" in said and "--set check.stop=false" in said and "Traceback" not in said
+    )
+    assert (folder / ".geodiffusion/logs/finetune-subset-100-0-halfway.jpg").exists()
+    said = command(folder, "geodiffusion", "run", "--set", "check.stop=false")
+    assert [(row["verdict"], row["reason"][:20]) for row in rows(folder, "verdicts.csv")] == [
+        ("no verdict", "the generator failed")
+    ]
+    page = (folder / "artifacts/report/index.html").read_text()
+    assert "<h2>The generator failed" in page and "failed its check" in page and "exemplars" in said
+    change(folder, "check.stop=true")
+    assert not stale(folder)
+    shutil.rmtree(folder / "artifacts/subset/data")
+    assert "check@100-0: the generator failed" in command(folder, "geodiffusion", "run", "sample", status=2)

@@ -36,6 +36,7 @@ from tasks.inspection.artifact import Artifact
 from tasks.inspection.dataset_card import export_with_card
 from tasks.params import load_params
 from tasks.training import sampling
+from tasks.verdict.starts import Seen, digests
 
 SPLIT = Job("split", budget=50, draw=0)
 FINETUNE, SAMPLE = (Job(kind, None, "subset", 50, 0) for kind in ("finetune", "sample"))
@@ -90,6 +91,47 @@ def test_nothing_outside_the_budget_reaches_the_subset_arm(data):
     assert run(*inside) == before
     assert run(FULL[0]) != full[:1]  # The same check does see a generator that looks further.
     assert before[2] != before[4]  # And the synthetic images do reach the detector.
+
+
+@pytest.mark.slow
+def test_exemplars_and_the_aim_come_from_the_budget_alone_and_every_image_says_so(data, tmp_path):
+    change(
+        generator={"conditioning": "tokens+canvas+exemplars", "window": [32, 32], "grid": [16, 16]},
+        layouts={"real_backgrounds": 0.7, "per_image": 2, "placing": {"added": 1}, "aim": True},
+        faster_rcnn__train__steps=2,
+    )
+    inside = [TRAIN[0], replace(TRAIN[0], kind="aim", arm=None), FINETUNE, SAMPLE]
+    before = run(*SUBSET[:3], *inside, RIVALS[0])[3:]
+    budget = set(read_json(SPLIT.output / "ids.json"))
+    assert {record.id for record in Shards(FINETUNE.output / "library", "train").records} == budget
+    for job in (SAMPLE, RIVALS[0]):
+        made = Shards(job.output, "train").records
+        assert all(set(record.sources) <= budget and 0.5 < record.real_share <= 1 for record in made)
+        assert max(len(record.sources) for record in made) > 1
+    export_with_card([Artifact.at(SAMPLE.output)], tmp_path / "out", "coco")
+    assert "pixels are copied from real images" in (tmp_path / "out/README.md").read_text()
+    assert all(row["sources"] and row["real_share"] for row in csv.DictReader((tmp_path / "out/images.csv").open()))
+
+    write_coco(data, "val", [square(f"val{i}", [99, i]) for i in range(4)])
+    write_coco(
+        data, "train", [square(f"train{i}", [16 if f"train/train{i}.png" in budget else 98, i]) for i in range(16)]
+    )
+    assert run(*SUBSET[:3], *inside, RIVALS[0])[3:] == before
+
+
+def test_a_warm_start_says_what_it_may_have_seen(data, released):
+    run(*SUBSET[:3], FULL[0])
+    shutil.copytree(FULL[0].output, "start")
+    training, held_out = (digests(Shards(Job("ingest").output, split)) for split in ("train", "val"))
+    change(generator__base="start", finetune__steps=1)
+    run(Job("encode"), FINETUNE)
+    seen = Seen.read(FINETUNE.output)
+    assert "may have seen" in str(read_json(FINETUNE.output / "summary.json")["notes"])
+    assert "8 training images beyond the budget" in seen.doubt("start", training) and not seen.leak("start", held_out)
+    assert "may have seen" in seen.doubt("start", held_out) and "tuned on 16 of" in seen.leak("start", training)
+    change(generator__base=str(released))
+    run(Job("encode"), FINETUNE)
+    assert "may have seen" in Seen.read(FINETUNE.output).doubt("theirs", training)
 
 
 def test_sampling_resumes_after_its_last_whole_shard_unless_settings_changed(data, monkeypatch):

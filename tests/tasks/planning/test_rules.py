@@ -40,7 +40,9 @@ def planned(data, sizes, hours, preset="cpu", slowness=1.0, **yours):
         draft = draft.choose(key.replace("__", "."), value, "")
     draft = Draft(draft.settings, {key.replace("__", ".") for key in yours})
     speed = Speed(Cost(1), 0.1 * slowness, Cost(0.02 * slowness))
-    speeds = dict.fromkeys(("faster_rcnn", "diffusiondet", "judge", "generator", "encode", "ingest"), speed)
+    speeds = dict.fromkeys(
+        ("faster_rcnn", "diffusiondet", "judge", "generator", "whole layouts", "encode", "ingest"), speed
+    )
     return plan(shaped(draft, data, sizes, hardware, 2), sizes, speeds, hours, hardware, 2)
 
 
@@ -107,6 +109,17 @@ def test_time_buys_draws_then_steps_then_budgets_and_steps_grow_with_the_budget(
     assert 0.9 * 0.4 < hour.hours <= 0.4 and day.detectable < hour.detectable
     assert day.steps["train@faster_rcnn-real-100-0-0"] == 2 * day.steps["train@faster_rcnn-real-25-0-0"]
     assert day.draft["detectors"] == ["faster_rcnn", "diffusiondet"]
+
+
+def test_the_recipe_follows_the_amount_of_data_and_the_device():
+    def params(preset, images):
+        return planned(fingerprint((1280, 720), 60), Sizes(images, 80, 80), 12, preset).draft.params
+
+    small, few, many = params("cpu", 400), params("gpu", 400), params("gpu", 60_000)
+    assert (small.generator.window, small.generator.size) == ((64, 64), small.faster_rcnn.size)
+    assert few.generator.has_exemplars and few.finetune.steps >= 3000 and few.finetune.object_crops and few.audit.by
+    assert few.layouts.real_backgrounds == 1 and few.layouts.copies(100) > 1 and few.layouts.aim
+    assert (many.generator.conditioning, many.layouts.real_backgrounds) == ("tokens", 0)
 
 
 def test_a_budget_of_a_handful_of_images_is_dropped():
