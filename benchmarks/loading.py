@@ -38,9 +38,9 @@ def _waiting(name: str, params: Params, real: Shards, steps: int) -> None:
 
 def main(data: Path) -> None:
     torch.set_num_threads(1)
-    with workspace(f"data.path={data / 'bccd'}") as params:
+    with workspace(f"data.path={data / 'bccd'}", "faster_rcnn.size=[256, 192]", "faster_rcnn.backbone.stages=3", preset="cpu") as params:
         run(Job("ingest"))
-        _waiting("demo preset, BCCD", params, Shards(Job("ingest").output, "train"), 400)
+        _waiting("cpu preset, BCCD", params, Shards(Job("ingest").output, "train"), 150)
     settings = [
         "runtime={precision: fp32, workers: 0}",
         "faster_rcnn={backbone: {weights: timm/resnet50.a1_in1k}, train: {batch: 2}}",

@@ -18,6 +18,11 @@ from tasks.params import Params, load_params
 SPLIT = Job("split", budget=100, draw=0)
 FINETUNE = Job("finetune", None, "subset", 100, 0)
 TO_A_GENERATOR = (Job("ingest"), Job("encode"), SPLIT, FINETUNE)
+PLAIN = [
+    "equal={zoom: [1.0, 1.0], colour: 0.0, mosaic: 0.0, average: false, hide_unlabelled: false}",
+    "runtime.precision=fp32",
+]
+"""The small models only measure something else here, so they train plainly, and alike on every CPU."""
 
 
 def change(*settings: str) -> Params:
@@ -27,11 +32,11 @@ def change(*settings: str) -> Params:
 
 
 @contextlib.contextmanager
-def workspace(*settings: str, preset: str = "demo") -> Iterator[Params]:
+def workspace(*settings: str, preset: str = "small") -> Iterator[Params]:
     prepare_environment()
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(tempfile.mkdtemp(dir=scratch)):
         Path("params.yaml").write_text(preset_text(preset))
-        yield change(*settings)
+        yield change("check.features=null", *(PLAIN if preset == "small" else ()), *settings)
 
 
 def run(*jobs: Job) -> Summary:

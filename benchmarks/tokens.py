@@ -22,14 +22,12 @@ SIDE = 32
 KINDS = {"large": ((230, 40, 40), (12, 20)), "small": ((40, 60, 230), (6, 9))}
 """Each class's colour, and the range of its sides."""
 SETTINGS = [
-    f"generator={{conditioning: tokens, size: [{SIDE}, {SIDE}], grid: [{SIDE}, {SIDE}], window: null}}",
+    f"generator={{conditioning: tokens, size: [{SIDE}, {SIDE}], grid: [{SIDE}, {SIDE}]}}",
     "generator.scratch={widths: [48, 48], text_width: 48, prompt_tokens: 32}",
-    "layouts.real_backgrounds=0.0",
     "finetune={steps: 1500, batch: 16, lr_batch: 16}",
     "sampler={name: ddim, steps: 4, guidance: 1.0}",
     "judge={size: [64, 64], anchor: 12, train: {steps: 300}}",
     "fidelity={images: null, moved: false, dinov2: null}",
-    "check.features=null",
     "runtime.jobs=1",
 ]
 REWEIGHTINGS = {"constant and area": "{w: 2.0, p: 0.2}", "none": "{w: 1.0, p: 0.0}"}
@@ -64,7 +62,7 @@ def write_scenes(folder: Path) -> None:
 def main(settings: list[str]) -> None:
     with tempfile.TemporaryDirectory() as data:
         write_scenes(Path(data))
-        # Shapes this plain all look like copies of each other.
+        # Shapes this plain look like copies of each other, so each image is declared a group of its own.
         with workspace(f"data={{path: {data}, group: '.*', score_duplicates: true}}", *SETTINGS, *settings):
             run(Job("ingest"), Job("encode"), SPLIT, Job("judge"))
             for name, reweighting in REWEIGHTINGS.items():

@@ -14,7 +14,7 @@ from detection.base.errors import InputError
 from flows.environment import prepare_environment
 from flows.running import fork_server
 
-PRESETS = ("smoke", "cpu", "gpu", "nuimages", "nuscenes", "coco", "lvis")
+PRESETS = ("smoke", "demo", "cpu", "gpu", "nuimages", "nuscenes", "coco", "lvis")
 FORMATS = ("auto", "coco", "voc", "yolo", "kitti", "bdd100k", "huggingface", "nuimages", "nuscenes")
 LAYOUTS = ("xywh", "xyxy", "cxcywh")
 UNITS = ("pixels", "fractions", "percent")

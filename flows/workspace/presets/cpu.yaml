@@ -1,5 +1,5 @@
 about: Small models, which `geodiffusion plan` fits to your data and your time.
-extends: demo
+extends: small
 arms: [real, subset, paste]
 seeds: [0, 1, 2]
 augment: {shift: [0.05, 0.05]}

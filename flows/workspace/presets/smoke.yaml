@@ -1,5 +1,5 @@
 about: Every stage, as small as can be. It checks a set-up and a dataset, and its scores mean nothing.
-extends: demo
+extends: small
 budgets: [50]
 data: {drawn_images: 32}
 evaluate: {diffusiondet: {boxes: 32, steps: 2}}
