@@ -24,13 +24,17 @@ KINDS = {"large": ((230, 40, 40), (12, 20)), "small": ((40, 60, 230), (6, 9))}
 SETTINGS = [
     f"generator={{conditioning: tokens, size: [{SIDE}, {SIDE}], grid: [{SIDE}, {SIDE}]}}",
     "generator.scratch={widths: [48, 48], text_width: 48, prompt_tokens: 32}",
-    "finetune={steps: 1500, batch: 16, lr_batch: 16}",
+    "finetune={steps: 1800, batch: 16, lr_batch: 16, lr: 6.0e-3, text_lr: 3.0e-3}",
     "sampler={name: ddim, steps: 4, guidance: 1.0}",
     "judge={size: [64, 64], anchor: 12, train: {steps: 300}}",
     "fidelity={images: null, moved: false, dinov2: null}",
     "runtime.jobs=1",
 ]
-REWEIGHTINGS = {"constant and area": "{w: 2.0, p: 0.2}", "none": "{w: 1.0, p: 0.0}"}
+TRIALS = {
+    "the paper's re-weighting": ["finetune.reweighting={w: 2.0, p: 0.2}"],
+    "no re-weighting": ["finetune.reweighting={w: 1.0, p: 0.0}"],
+    "cells that do not know where they are": ["finetune.reweighting={w: 2.0, p: 0.2}", "generator.scratch.positions=false"],
+}
 
 
 def scene(rng: np.random.Generator) -> tuple[Image.Image, tuple[Box, ...]]:
@@ -65,8 +69,8 @@ def main(settings: list[str]) -> None:
         # Shapes this plain look like copies of each other, so each image is declared a group of its own.
         with workspace(f"data={{path: {data}, group: '.*', score_duplicates: true}}", *SETTINGS, *settings):
             run(Job("ingest"), Job("encode"), SPLIT, Job("judge"))
-            for name, reweighting in REWEIGHTINGS.items():
-                change(f"finetune.reweighting={reweighting}")
+            for name, changes in TRIALS.items():
+                change(*changes)
                 scores = run(FINETUNE, Job("fidelity", None, "subset", 100, 0))
                 sides = {side: scores[side] for side in ("oracle", "generated")}
                 figures = {f"{side} mAP": each["mAP"] for side, each in sides.items()}

@@ -8,6 +8,6 @@ finetune: {steps: 400, batch: 8}
 layouts: {real_backgrounds: 1.0, aim: true, keep_aspect: true, enough: 600}
 sampler: {steps: 2}
 paste: {size: [160, 96], keep_aspect: true, enough: 600}
-faster_rcnn: &faster_rcnn {size: [160, 96], keep_aspect: true, proposals: 100}
+faster_rcnn: &faster_rcnn {size: [160, 96], keep_aspect: true, proposals: 100, train: {steps: 500}}
 judge: *faster_rcnn
 fidelity: {images: 32, moved: false}
