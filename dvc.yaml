@@ -12,6 +12,7 @@ stages:
         - subset
       audit: true
       optional:
+        - aim
         - check
       versions:
         stamp: 1
@@ -66,6 +67,19 @@ stages:
       - artifacts/real/data/${item.budget}-${item.draw}
       - artifacts/records/split-${item.budget}-${item.draw}.json
       - artifacts/contents/split-${item.budget}-${item.draw}
+
+  aim:
+    matrix:
+      budget: ${budgets}
+      draw: ${draws}
+    cmd: geodiffusion stage aim --detector ${detectors[0]} --budget ${item.budget} --draw ${item.draw} --seed ${seeds[0]}
+    deps:
+      - artifacts/stamp/version-aim
+      - artifacts/contents/split-${item.budget}-${item.draw}
+      - artifacts/real/detector/${detectors[0]}-${item.budget}-${item.draw}-${seeds[0]}
+    outs:
+      - artifacts/real/aim/${item.budget}-${item.draw}
+      - artifacts/records/aim-${detectors[0]}-${item.budget}-${item.draw}-${seeds[0]}.json
 
   encode:
     cmd: geodiffusion stage encode
@@ -142,6 +156,7 @@ stages:
       - artifacts/stamp/version-sample
       - artifacts/contents/split-${item.budget}-${item.draw}
       - artifacts/subset/generator/${item.budget}-${item.draw}
+      - artifacts/real/aim/${item.budget}-${item.draw}
     outs:
       - artifacts/subset/data/${item.budget}-${item.draw}/shards
       - artifacts/records/sample-subset-${item.budget}-${item.draw}.json

@@ -1,10 +1,10 @@
-# The `demo` preset. Small models that learn the drawn street scenes in minutes. It is not planned.
+# The `demo` preset. The small models, set for the drawn street scenes so that a run takes minutes. It is not planned.
 # Most experiments change only the lists at the top, and data.path. docs/settings.md says more of each key.
 
 budgets: [25, 100]              # How much of the real training data each experiment gets, in whole percents.
 arms: [real, subset]            # What the detectors train on. (real, subset, full, paste, repeat)
-detectors: [faster_rcnn, diffusiondet]  # The detectors to train. (faster_rcnn, diffusiondet)
-seeds: [0]                      # Each seed repeats the detectors, and an interval needs several.
+detectors: [faster_rcnn]        # The detectors to train. (faster_rcnn, diffusiondet)
+seeds: [0, 1, 2, 3]             # Each seed repeats the detectors, and an interval needs several.
 draws: [0]                      # Each draw repeats the choice of images, the generator and its samples too.
 rule: equal                     # How arms are kept comparable. (equal, paper)
 trial: false                    # Before a run pays for a generator, check that the first detector can learn the real data, and stop if not.
@@ -48,7 +48,7 @@ evaluate:
 # The moves that layouts get, and real images too under the equal rule.
 augment:
   flip: 0.5                     # The chance of a left-right flip.
-  shift: [0.16, 0.28]           # The furthest shift, as fractions of width and height.
+  shift: [0.05, 0.05]           # The furthest shift, as fractions of width and height.
 
 # What every detector gets under the rule equal, as a practitioner would train it.
 equal:
@@ -63,10 +63,10 @@ equal:
 generator:
   base: null                    # A Stable Diffusion folder or Hugging Face name, or null for a small model from scratch.
   released: null                # A checkpoint in the authors' format, used with no fine-tuning.
-  size: [128, 96]               # The width and height of generated images.
-  window: null                  # With exemplars, the U-Net works on a window of this size around each object that changes.
-  grid: [64, 48]                # Location bins across and down.
-  conditioning: tokens+canvas   # How the layout reaches the model. (tokens, tokens+canvas, tokens+canvas+exemplars)
+  size: [160, 96]               # The width and height of generated images.
+  window: [48, 48]              # With exemplars, the U-Net works on a window of this size around each object that changes.
+  grid: [24, 24]                # Location bins across and down.
+  conditioning: tokens+canvas+exemplars  # How the layout reaches the model. (tokens, tokens+canvas, tokens+canvas+exemplars)
   views: true                   # Name the camera in the prompt, where the data has one.
   weather: false                # Name the weather and the time of day, where the data has them.
   boxes: 2d                     # Two corners for each box, or the eight projected ones where the data has them. (2d, 3d)
@@ -79,10 +79,10 @@ generator:
 
 # How the generator learns from the real images.
 finetune:
-  steps: 700                    # Gradient steps.
+  steps: 400                    # Gradient steps.
   steps_images: null            # The number of real images that steps is right for.
   epochs: null                  # Passes over the budget's real images.
-  batch: 4                      # Images in each step.
+  batch: 8                      # Images in each step.
   optimizer: muon               # The optimiser. (adamw, sgd, muon)
   lr: 0.003                     # The peak learning rate.
   lr_batch: 4                   # The batch that lr is right for.
@@ -109,17 +109,17 @@ finetune:
 # The layouts that the generator is asked to draw.
 layouts:
   per_image: 64                 # New images for each real one.
-  enough: 1300                  # Make fewer for each image once there would be this many in all.
+  enough: 600                   # Make fewer for each image once there would be this many in all.
   placing:                      # Which objects are added to a layout or pasted into an image.
     added: 6                    # How many to add to each image, where there is room.
-    rarity: 1.0                 # 0 picks classes as often as they occur, 1 picks all alike, and more picks the rare ones most.
+    rarity: 1.2                 # 0 picks classes as often as they occur, 1 picks all alike, and more picks the rare ones most.
     favour: {}                  # A factor on that for each class that you name, such as {bus: 3}.
   min_area: 0.002               # Boxes under this fraction of the image are not asked for.
-  keep_aspect: false            # Store each image in the shape of its real source.
+  keep_aspect: true             # Store each image in the shape of its real source.
   rearrange: 0.5                # The share of a layout's boxes that give way to another of their class, elsewhere.
-  real_backgrounds: 0.0         # The share of images that are inpainted into the real one.
+  real_backgrounds: 1.0         # The share of images that are inpainted into the real one.
   redraw: 0.5                   # The share of such an image's objects that are redrawn.
-  aim: false                    # Add more objects of the classes that the first real-only detector is weak at, as judged on the budget's own images.
+  aim: true                     # Add more objects of the classes that the first real-only detector is weak at, as judged on the budget's own images.
   images_of: {}                 # Further images, each with a new object of a class that you name, such as {bus: 200}.
   words: []                     # Phrases of your own for Stable Diffusion, such as [in fog, at dusk].
   restage:                      # Layouts that are asked for under other conditions than their source's.
@@ -130,7 +130,7 @@ layouts:
 # How images are sampled from the generator.
 sampler:
   name: ddim                    # The solver. (plms, dpm, ddim)
-  steps: 4                      # Denoising steps.
+  steps: 2                      # Denoising steps.
   guidance: 1.0                 # The scale of classifier-free guidance.
   guided: 1.0                   # The share of the steps, from the first, that are guided.
   variation: 0.0                # With exemplars, how much of their detail is left to the generator.
@@ -158,10 +158,10 @@ audit:
 
 # How the generator's images are measured.
 fidelity:
-  images: null                  # How many held-out layouts to generate, or null for all.
+  images: 32                    # How many held-out layouts to generate, or null for all.
   min_area: 0.0                 # Boxes under this fraction of the image are not asked for, and are ignored on both sides.
   boxes: null                   # Use only layouts with [least, most] boxes, once small ones are left out.
-  moved: true                   # Also score flipped and shifted layouts.
+  moved: false                  # Also score flipped and shifted layouts.
   inception: null               # standard gives FID.
   dinov2: facebook/dinov2-small  # A DINOv2 model for a second distance, or null.
   dinov2_side: 112              # The side of the images that it sees, a multiple of 14.
@@ -169,13 +169,13 @@ fidelity:
 # The paste arm, which pastes the budget's own objects into its images: rescaled, flipped and feathered.
 paste:
   per_image: 64                 # New images for each real one.
-  enough: 1300                  # Make fewer for each image once there would be this many in all.
+  enough: 600                   # Make fewer for each image once there would be this many in all.
   placing:                      # Which objects are added to a layout or pasted into an image.
     added: 6                    # How many to add to each image, where there is room.
-    rarity: 1.0                 # 0 picks classes as often as they occur, 1 picks all alike, and more picks the rare ones most.
+    rarity: 1.2                 # 0 picks classes as often as they occur, 1 picks all alike, and more picks the rare ones most.
     favour: {}                  # A factor on that for each class that you name, such as {bus: 3}.
-  size: [128, 96]               # The width and height of its images.
-  keep_aspect: false            # Scale each image to fit size, upright or on its side, and stretch none.
+  size: [160, 96]               # The width and height of its images.
+  keep_aspect: true             # Scale each image to fit size, upright or on its side, and stretch none.
 
 # The repeat arm, which shows images that hold rare classes more often.
 repeat:
@@ -183,28 +183,28 @@ repeat:
 
 # Faster R-CNN.
 faster_rcnn:
-  size: [128, 96]               # Every image is scaled to this width and height.
-  keep_aspect: false            # Scale each image to fit size, upright or on its side, and stretch none.
+  size: [160, 96]               # Every image is scaled to this width and height.
+  keep_aspect: true             # Scale each image to fit size, upright or on its side, and stretch none.
   crop_size: null               # Train on crops of this width and height.
   tile_size: null               # Detect in overlapping tiles of this width and height.
   backbone:                     # An ImageNet ResNet with frozen batch norm, or a Swin transformer, under a feature pyramid.
     name: resnet18              # The architecture. (resnet18, resnet34, resnet50, resnet101, swin_tiny, swin_small, swin_base)
-    weights: timm/resnet18.a1_in1k  # A timm repository on Hugging Face, or a safetensors file with timm's key names.
+    weights: timm/resnet18.tv_in1k  # A timm repository on Hugging Face, or a safetensors file with timm's key names.
     stages: 2                   # How many residual stages are kept, from 2 to 4.
     width: 64                   # The pyramid's channels.
-    lr_factor: 1.0              # Its pretrained layers learn at this share of the rate.
+    lr_factor: 0.2              # Its pretrained layers learn at this share of the rate.
   start: null                   # Your own weights to start from, in place of ImageNet's.
   jitter:                       # Multi-scale and crop augmentation.
     scale: [1.0, 1.0]           # Each batch is seen at the detector's size times a factor from this range.
     crop: 0.0                   # The chance that an image is first cut to a window of 60 to 100% of each side.
-  repeat_threshold: 0.0         # Repeat-factor sampling in every arm, as LVIS recipes have it.
+  repeat_threshold: 0.3         # Repeat-factor sampling in every arm, as LVIS recipes have it.
   train:                        # How long and how fast a model trains.
-    steps: 400                  # Gradient steps.
+    steps: 500                  # Gradient steps.
     steps_images: null          # The number of real images that steps is right for.
     epochs: null                # Passes over the budget's real images.
     batch: 4                    # Images in each step.
-    optimizer: adamw            # The optimiser. (adamw, sgd, muon)
-    lr: 0.001                   # The peak learning rate.
+    optimizer: muon             # The optimiser. (adamw, sgd, muon)
+    lr: 0.002                   # The peak learning rate.
     lr_batch: 4                 # The batch that lr is right for.
     weight_decay: 0.0001        # The optimiser's weight decay.
     warmup: 50                  # Steps of linear warm-up.
@@ -215,12 +215,12 @@ faster_rcnn:
   anchor: 8                     # The anchors' side at stride 4, in pixels.
   proposals: 100                # Regions kept in an image at test time.
   rois: 64                      # Regions sampled in an image for the head's loss.
-  positives: 0.25               # The largest share of those that lie on objects.
-  shared_boxes: false           # All classes share the head's box regression, so that rare ones learn it from the others.
+  positives: 0.5                # The largest share of those that lie on objects.
+  shared_boxes: true            # All classes share the head's box regression, so that rare ones learn it from the others.
   pool: 5                       # Cells along each side of a pooled region.
   head_width: 256               # The width of the box head's layers.
   detections: 100               # The most detections in an image.
-  least_score: 0.05             # The lowest score that is kept.
+  least_score: 0.001            # The lowest score that is kept.
 
 # DiffusionDet.
 diffusiondet:
@@ -230,15 +230,15 @@ diffusiondet:
   tile_size: null               # Detect in overlapping tiles of this width and height.
   backbone:                     # An ImageNet ResNet with frozen batch norm, or a Swin transformer, under a feature pyramid.
     name: resnet18              # The architecture. (resnet18, resnet34, resnet50, resnet101, swin_tiny, swin_small, swin_base)
-    weights: timm/resnet18.a1_in1k  # A timm repository on Hugging Face, or a safetensors file with timm's key names.
+    weights: timm/resnet18.tv_in1k  # A timm repository on Hugging Face, or a safetensors file with timm's key names.
     stages: 2                   # How many residual stages are kept, from 2 to 4.
     width: 48                   # The pyramid's channels.
-    lr_factor: 1.0              # Its pretrained layers learn at this share of the rate.
+    lr_factor: 0.2              # Its pretrained layers learn at this share of the rate.
   start: null                   # Your own weights to start from, in place of ImageNet's.
   jitter:                       # Multi-scale and crop augmentation.
     scale: [1.0, 1.0]           # Each batch is seen at the detector's size times a factor from this range.
     crop: 0.0                   # The chance that an image is first cut to a window of 60 to 100% of each side.
-  repeat_threshold: 0.0         # Repeat-factor sampling in every arm, as LVIS recipes have it.
+  repeat_threshold: 0.3         # Repeat-factor sampling in every arm, as LVIS recipes have it.
   train:                        # How long and how fast a model trains.
     steps: 1000                 # Gradient steps.
     steps_images: null          # The number of real images that steps is right for.
@@ -266,28 +266,28 @@ diffusiondet:
 
 # The Faster R-CNN that measures fidelity.
 judge:
-  size: [128, 96]               # Every image is scaled to this width and height.
-  keep_aspect: false            # Scale each image to fit size, upright or on its side, and stretch none.
+  size: [160, 96]               # Every image is scaled to this width and height.
+  keep_aspect: true             # Scale each image to fit size, upright or on its side, and stretch none.
   crop_size: null               # Train on crops of this width and height.
   tile_size: null               # Detect in overlapping tiles of this width and height.
   backbone:                     # An ImageNet ResNet with frozen batch norm, or a Swin transformer, under a feature pyramid.
     name: resnet18              # The architecture. (resnet18, resnet34, resnet50, resnet101, swin_tiny, swin_small, swin_base)
-    weights: timm/resnet18.a1_in1k  # A timm repository on Hugging Face, or a safetensors file with timm's key names.
+    weights: timm/resnet18.tv_in1k  # A timm repository on Hugging Face, or a safetensors file with timm's key names.
     stages: 2                   # How many residual stages are kept, from 2 to 4.
     width: 64                   # The pyramid's channels.
-    lr_factor: 1.0              # Its pretrained layers learn at this share of the rate.
+    lr_factor: 0.2              # Its pretrained layers learn at this share of the rate.
   start: null                   # Your own weights to start from, in place of ImageNet's.
   jitter:                       # Multi-scale and crop augmentation.
     scale: [1.0, 1.0]           # Each batch is seen at the detector's size times a factor from this range.
     crop: 0.0                   # The chance that an image is first cut to a window of 60 to 100% of each side.
-  repeat_threshold: 0.0         # Repeat-factor sampling in every arm, as LVIS recipes have it.
+  repeat_threshold: 0.3         # Repeat-factor sampling in every arm, as LVIS recipes have it.
   train:                        # How long and how fast a model trains.
-    steps: 400                  # Gradient steps.
+    steps: 500                  # Gradient steps.
     steps_images: null          # The number of real images that steps is right for.
     epochs: null                # Passes over the budget's real images.
     batch: 4                    # Images in each step.
-    optimizer: adamw            # The optimiser. (adamw, sgd, muon)
-    lr: 0.001                   # The peak learning rate.
+    optimizer: muon             # The optimiser. (adamw, sgd, muon)
+    lr: 0.002                   # The peak learning rate.
     lr_batch: 4                 # The batch that lr is right for.
     weight_decay: 0.0001        # The optimiser's weight decay.
     warmup: 50                  # Steps of linear warm-up.
@@ -298,12 +298,12 @@ judge:
   anchor: 8                     # The anchors' side at stride 4, in pixels.
   proposals: 100                # Regions kept in an image at test time.
   rois: 64                      # Regions sampled in an image for the head's loss.
-  positives: 0.25               # The largest share of those that lie on objects.
-  shared_boxes: false           # All classes share the head's box regression, so that rare ones learn it from the others.
+  positives: 0.5                # The largest share of those that lie on objects.
+  shared_boxes: true            # All classes share the head's box regression, so that rare ones learn it from the others.
   pool: 5                       # Cells along each side of a pooled region.
   head_width: 256               # The width of the box head's layers.
   detections: 100               # The most detections in an image.
-  least_score: 0.05             # The lowest score that is kept.
+  least_score: 0.001            # The lowest score that is kept.
 
 watch_source: false             # Also rerun a stage when the code that it imports is edited.
 

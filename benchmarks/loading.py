@@ -38,7 +38,9 @@ def _waiting(name: str, params: Params, real: Shards, steps: int) -> None:
 
 def main(data: Path) -> None:
     torch.set_num_threads(1)
-    with workspace(f"data.path={data / 'bccd'}", "faster_rcnn.size=[256, 192]", "faster_rcnn.backbone.stages=3", preset="cpu") as params:
+    with workspace(
+        f"data.path={data / 'bccd'}", "faster_rcnn.size=[256, 192]", "faster_rcnn.backbone.stages=3", preset="cpu"
+    ) as params:
         run(Job("ingest"))
         _waiting("cpu preset, BCCD", params, Shards(Job("ingest").output, "train"), 150)
     settings = [

@@ -68,7 +68,7 @@ def main(data: Path) -> None:
         show("stock, plms 100", seconds=baseline, images=len(images), **fidelity(images))
         for name, sampler in SAMPLERS.items():
             ours = Sampling(generator, sampler, params.runtime, real).images(list(map(Request, layouts)))
-            seconds, images = timed(lambda: [pixels for _, pixels in ours])  # noqa: B023
+            seconds, images = timed(lambda: list(ours))  # noqa: B023
             show(name, ratio=baseline / seconds, **fidelity(images))
 
 

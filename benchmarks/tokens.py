@@ -33,7 +33,10 @@ SETTINGS = [
 TRIALS = {
     "the paper's re-weighting": ["finetune.reweighting={w: 2.0, p: 0.2}"],
     "no re-weighting": ["finetune.reweighting={w: 1.0, p: 0.0}"],
-    "cells that do not know where they are": ["finetune.reweighting={w: 2.0, p: 0.2}", "generator.scratch.positions=false"],
+    "cells that do not know where they are": [
+        "finetune.reweighting={w: 2.0, p: 0.2}",
+        "generator.scratch.positions=false",
+    ],
 }
 
 

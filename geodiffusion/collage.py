@@ -134,7 +134,7 @@ def collage_for(library: Library, request: Request, variation: float, photo: np.
     rng = rng_for("collage", request.layout.seed or 0)
     size = (request.layout.width, request.layout.height)
     drawn: Sequence[Box] = request.redraw or request.layout.boxes
-    kept = [box for box in request.labels.boxes if box not in drawn]
+    kept = [box for box in (*request.layout.boxes, *request.untouched) if box not in drawn]
     row = None
     if photo is not None:
         scene = Image.fromarray(photo)

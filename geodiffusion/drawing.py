@@ -202,7 +202,7 @@ def write_drawings(
         "images": len(records),
         "boxes": sum(len(record.boxes) for record in records),
         "checkpoint": str(painter.checkpoint),
-        "sampler": sampler.model_dump(include={"name", "steps", "guidance", "guided", "variation"}),
+        "sampler": sampler.as_recorded(),
         "seeds": [record.seed for record in records],
         "real_shares": [record.real_share for record in records],
         "sources": [record.sources for record in records],

@@ -6,6 +6,7 @@ half out of their boxes, and of places with no object. So the check needs no det
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 
 import numpy as np
 from PIL import Image
@@ -23,6 +24,7 @@ MIN_SIDE = 12
 """A smaller object is little more than a blob itself. Such ones are judged only if there are few others."""
 MARGIN = 0.1
 MAX_PER_IMAGE = 8
+MIN_IMAGES = 3
 NO_OBJECT = -1
 
 Embed = Callable[[np.ndarray], np.ndarray]
@@ -118,9 +120,17 @@ class Recogniser:
     def _comparable(self, sighting: Sighting) -> np.ndarray:
         return ~np.isin(self._rows, list(sighting.rows))
 
+    def _images_of(self, label: int) -> set[int]:
+        return set(self._rows[self._labels == label].tolist())
+
+    def real_like(self, sightings: Sequence[Sighting]) -> list[Sighting]:
+        """Real objects of the same classes. A rare class is harder to recognise, and is generated more often."""
+        pools = {label: cycle([each for each in self.real if each.box.label == label]) for label in set(self._labels)}
+        return [next(pools[each.box.label]) for each in sightings if each.box.label in pools]
+
     def judge(self, sightings: Sequence[Sighting]) -> Recognition | None:
-        """None if no object has a real one of its class, in another image, to be compared with."""
-        sightings = [each for each in sightings if (self._labels[self._comparable(each)] == each.box.label).any()]
+        """An object is judged only if its class is known from several other images. None if no object is."""
+        sightings = [each for each in sightings if len(self._images_of(each.box.label) - each.rows) >= MIN_IMAGES]
         if not sightings:
             return None
         features = self._features([crop(each.picture, each.box) for each in sightings])

@@ -151,6 +151,10 @@ class Sampler(Settings):
             self.refuse_changed("guided", because="guidance is 1")
         return self
 
+    def as_recorded(self) -> dict[str, Any]:
+        """What a summary says of how its images were sampled."""
+        return self.model_dump(include={"name", "steps", "guidance", "guided", *["variation"] * bool(self.variation)})
+
     def effective(self) -> "Sampler":
         return self.model_copy(update=FAST) if self.fast else self
 

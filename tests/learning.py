@@ -25,7 +25,7 @@ def start(params):
 
 def examples(generator, params, squares, folder):
     real = Shards(squares, "train")
-    pixels = np.stack([decode(real.image(index), SIZE) for index in range(len(real))])
+    pixels = np.stack([decode(real.image(index), generator.settings.size) for index in range(len(real))])
     moments = encode_mirrors(generator.codec, pixels, torch.device("cpu"))
     write_latents(folder / "latents.safetensors", [record.id for record in real.records], moments)
     return TrainingExamples(real.records, Latents(folder), generator.prompter, params.finetune, 0)
@@ -42,7 +42,10 @@ def finetune(generator, params, squares, folder):
 
 
 def layouts(generator, squares):
-    return [fidelity_layout(record, generator.prompter, SIZE)[0] for record in Shards(squares, "val").records]
+    return [
+        fidelity_layout(record, generator.prompter, generator.settings.size)[0]
+        for record in Shards(squares, "val").records
+    ]
 
 
 def obedience(images, layouts):

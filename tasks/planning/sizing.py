@@ -134,7 +134,10 @@ def _recipe(draft: Draft, images: int, hardware: Hardware) -> Draft:
         draft = draft.choose("generator.conditioning", "tokens", f"{images} images are enough for the paper's method")
     if not draft["generator.conditioning"].endswith("exemplars"):
         return draft
-    draft = draft.choose("layouts.real_backgrounds", 1.0, "new objects are drawn into real images")
+    if any(draft["layouts.restage"].values()):
+        draft = draft.choose("layouts.real_backgrounds", 0.5, "restaged layouts cannot keep their own images")
+    else:
+        draft = draft.choose("layouts.real_backgrounds", 1.0, "new objects are drawn into real images")
     if is_small:
         draft = draft.choose("generator.window", WINDOW, "its cost then does not grow with the image")
         return draft.choose("finetune.batch", 8, "windows are cheap").choose(
@@ -149,7 +152,9 @@ def _recipe(draft: Draft, images: int, hardware: Hardware) -> Draft:
 
 def _generator(draft: Draft, data: Fingerprint, hardware: Hardware, detector_size: list[int]) -> Draft:
     if window := draft["generator.window"]:
-        draft = draft.choose("generator.size", detector_size, "the detector's size")
+        draft = draft.choose(
+            "generator.size", [math.ceil(side / 8) * 8 for side in detector_size], "the detector's size"
+        )
         draft = draft.choose("generator.grid", [side // 2 for side in window], "a bin is at least two pixels")
     elif not draft["generator.released"]:
         pixels = np.clip(math.prod(detector_size), *hardware.generator_pixels)

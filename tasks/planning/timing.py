@@ -137,7 +137,7 @@ class Timer:
 
         def draw() -> list[int]:
             encode = sampling.image_format[1]
-            return [len(encode(Image.fromarray(pixels))) for _, pixels in sampling.images(make_requests())]
+            return [len(encode(Image.fromarray(pixels))) for pixels in sampling.images(make_requests())]
 
         if sampling.generator.library:
             draw()

@@ -45,7 +45,7 @@ def _preview(context: StageContext, generator: Generator, real: Shards, steps: i
     ]
     with uncompiled():
         sampling = Sampling(generator, sampler, context.params.runtime, real)
-        images = [pixels for _, pixels in sampling.images(list(map(Request, layouts)))]
+        images = list(sampling.images(list(map(Request, layouts))))
     pictures = [
         overlay(Image.fromarray(pixels), [(box, generator.class_names[box.label]) for box in layout.boxes])
         for pixels, layout in zip(images, layouts, strict=True)

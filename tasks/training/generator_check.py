@@ -40,7 +40,7 @@ def check_generator(
     drawn = list[Sighting]()
     scenes = list[tuple[Image.Image, Image.Image]]()
     with uncompiled():
-        made = list(sampling.images(requests))
+        made = list(sampling.labelled(requests))
     for request, (labels, pixels) in zip(requests, made, strict=True):
         row = library.rows[str(labels.source_layout)]
         picture = Image.fromarray(pixels).resize((labels.width, labels.height))
@@ -63,7 +63,7 @@ def check_generator(
             return features.of(batches, device_for(params.runtime)).numpy()
 
     recogniser = Recogniser(library, embed, count)
-    sides = {"real": recogniser.real[:count], "generated": drawn}
+    sides = {"real": recogniser.real_like(drawn), "generated": drawn}
     objects = (
         [Image.fromarray(crop(each.picture, each.box, SIDE)) for each in some[:CROPS_SHOWN]] for some in sides.values()
     )

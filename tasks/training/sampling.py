@@ -61,8 +61,11 @@ class Sampling:
         labels = map(with_provenance, (each.labels for each in batch), backgrounds)
         return list(zip(labels, images, strict=True))
 
-    def images(self, requests: Sequence[Request]) -> Iterator[tuple[Record, np.ndarray]]:
-        """Each with its labels, which may be in the pixels of another size."""
+    def images(self, requests: Sequence[Request]) -> Iterator[np.ndarray]:
+        return (pixels for _, pixels in self.labelled(requests))
+
+    def labelled(self, requests: Sequence[Request]) -> Iterator[tuple[Record, np.ndarray]]:
+        """Each image with its labels, which may be in the pixels of another size."""
         while requests:
             yield from (made := self._micro_batch.retry_on_oom(partial(self._first, requests), len(requests)))
             requests = requests[len(made) :]
@@ -95,7 +98,7 @@ def sample_into_shards(
         writing: Future[None] | None = None
         for index in todo:
             images = []
-            for labels, pixels in sampling.images(shards[index]):
+            for labels, pixels in sampling.labelled(shards[index]):
                 image = Image.fromarray(pixels).resize((labels.width, labels.height))
                 images.append((labels, writer.submit(encode, image)))
                 progress(done := min(done + size, len(requests)))
@@ -108,6 +111,6 @@ def sample_into_shards(
         "images": len(requests),
         "boxes": sum(len(request.labels.boxes) for request in requests),
         "generator": digest,
-        "sampler": sampling.sampler.model_dump(include={"name", "steps", "guidance", "guided", "variation"}),
+        "sampler": sampling.sampler.as_recorded(),
         "image_format": image_format,
     }

@@ -129,6 +129,7 @@ def test_windows_stay_in_the_image_and_hold_their_objects(layout, frame, off):
         assert overlaps(corners([box]), np.array([window_around(box, frame, (64, 48), 1, (off, off))]))[1] > 0.99
 
 
+@pytest.mark.slow
 def test_it_learns_to_draw_what_a_collage_lacks_and_its_saved_copy_needs_no_workspace(squares, tmp_path):
     params = smoke(generator=WINDOWS | {"scratch": {"widths": [32, 32]}}, finetune={"steps": 160, "batch": 8})
     generator, real, sampler = start(params), Shards(squares, "train"), Sampler(name="ddim", steps=2, guidance=1.0)

@@ -401,7 +401,7 @@ def test_a_full_disk_gets_one_line(workspace):
         assert line.startswith("error: the disk of") and "is full" in line
 
 
-def test_a_generator_that_draws_noise_is_stopped_and_then_reported_as_failed(tmp_path):
+def test_a_generator_that_draws_noise_is_stopped_and_then_reported_as_failed(tmp_path, monkeypatch, capsys):
     settings = ["check={features: facebook/dinov2-small, objects: 16}", "finetune.lr=1.0e-9", "budgets=[100]"]
     folder = small_workspace(tmp_path, *settings, "detectors=[faster_rcnn]", "layouts={placing: {added: 1}, aim: true}")
     said = command(folder, "geodiffusion", "run", status=1)
@@ -418,4 +418,5 @@ def test_a_generator_that_draws_noise_is_stopped_and_then_reported_as_failed(tmp
     change(folder, "check.stop=true")
     assert not stale(folder)
     shutil.rmtree(folder / "artifacts/subset/data")
-    assert "check@100-0: the generator failed" in command(folder, "geodiffusion", "run", "sample", status=2)
+    monkeypatch.chdir(folder)
+    assert main(["run", "sample"]) == 2 and "check@100-0: the generator failed" in capsys.readouterr().err

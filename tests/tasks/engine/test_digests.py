@@ -12,7 +12,7 @@ from tasks.graph import STAGES
     "file, addition, reruns",
     [
         ("geodiffusion/canvas.py", '# A comment.\n"""A docstring."""', set()),
-        ("geodiffusion/canvas.py", "X = 1", {"finetune", "sample", "fidelity"}),
+        ("geodiffusion/canvas.py", "X = 1", {"finetune", "check", "sample", "fidelity"}),
         ("detection/evaluation/mistakes.py", "X = 1", {"audit"}),
         ("detection/data/formats/voc.py", "X = 1", {"ingest"}),
         ("tasks/report/page.html", "<p>", {"report"}),

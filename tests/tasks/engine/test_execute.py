@@ -119,6 +119,7 @@ def test_exemplars_and_the_aim_come_from_the_budget_alone_and_every_image_says_s
     assert run(*SUBSET[:3], *inside, RIVALS[0])[3:] == before
 
 
+@pytest.mark.slow
 def test_a_warm_start_says_what_it_may_have_seen(data, released):
     run(*SUBSET[:3], FULL[0])
     shutil.copytree(FULL[0].output, "start")

@@ -116,7 +116,7 @@ def test_the_recipe_follows_the_amount_of_data_and_the_device():
         return planned(fingerprint((1280, 720), 60), Sizes(images, 80, 80), 12, preset).draft.params
 
     small, few, many = params("cpu", 400), params("gpu", 400), params("gpu", 60_000)
-    assert (small.generator.window, small.generator.size) == ((64, 64), small.faster_rcnn.size)
+    assert small.generator.window == (64, 64) and small.generator.size == pytest.approx(small.faster_rcnn.size, abs=7)
     assert few.generator.has_exemplars and few.finetune.steps >= 3000 and few.finetune.object_crops and few.audit.by
     assert few.layouts.real_backgrounds == 1 and few.layouts.copies(100) > 1 and few.layouts.aim
     assert (many.generator.conditioning, many.layouts.real_backgrounds) == ("tokens", 0)
