@@ -132,7 +132,7 @@ class Generator(nn.Module):
         )
 
     def _positions(self, count: int) -> Tensor | None:
-        """Convolutions are the same everywhere, so a cell cannot tell by itself which location token means it."""
+        """Convolutions are the same everywhere, so a cell has only the image's edges to tell it where it is."""
         if self.codec.vae is not None or not self.settings.scratch.positions:
             return None
         waves = self.grid.of_cells(*self.latent_shape[1:], self.unet.conv_in.out_channels)

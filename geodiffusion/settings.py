@@ -25,7 +25,7 @@ class SmallModel(Settings):
     """The longest prompt. A 2D box of a one-word class takes three tokens."""
     positions: bool = False
     """With `conditioning: tokens`, tell each cell of the U-Net where it is, and let all of them read the prompt. A
-    model from scratch cannot learn location tokens without that."""
+    model from scratch learns location tokens sooner that way."""
 
 
 class GeneratorSettings(Settings):

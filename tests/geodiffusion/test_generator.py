@@ -6,14 +6,14 @@ import pytest
 import torch
 from diffusers import DDIMScheduler, DPMSolverMultistepScheduler, PNDMScheduler, StableDiffusionPipeline
 from learning import SIZE, examples, finetune, layouts, obedience, start
+from PIL import Image
 from safetensors.torch import load_file, save_file
 from samples import COLOURS, HEADER, NAMES, smoke
 
-from benchmarks.tokens import scene
 from detection.base.errors import InputError
 from detection.data.geometry import resized
 from detection.data.images import encode_png
-from detection.data.record import Record
+from detection.data.record import Box, Record
 from detection.data.shards import shard_path, write_shard
 from geodiffusion.checkpoint import load_generator, new_generator, save_generator
 from geodiffusion.codec import Codec
@@ -47,21 +47,25 @@ def test_it_learns_to_draw_unseen_layouts_and_its_saved_copy_agrees(squares, tmp
 
 @pytest.mark.slow
 def test_location_tokens_alone_teach_it_where_to_draw(tmp_path):
-    """The quick form of `benchmarks.tokens`."""
+    """The quick form of `benchmarks.tokens`, with one large object in each scene."""
+    rng = np.random.default_rng(0)
     for split, count in (("train", 500), ("val", 32)):
-        scenes = [scene(np.random.default_rng([count, at])) for at in range(count)]
-        rows = [(Record(f"{split}{at}", 32, 32, boxes), encode_png(image)) for at, (image, boxes) in enumerate(scenes)]
+        rows = []
+        for at, (label, x, y) in enumerate(rng.integers([2, 20, 20], size=(count, 3)).tolist()):
+            image = Image.new("RGB", (32, 32), (128, 128, 128))
+            image.paste(COLOURS[label], xyxy := (x, y, x + 12, y + 12))
+            rows.append((Record(f"{split}{at}", 32, 32, (Box(label, xyxy),)), encode_png(image)))
         write_shard(shard_path(tmp_path, split, 0), HEADER, rows)
     small = {"widths": [32, 32], "text_width": 32, "prompt_tokens": 32}
     params = smoke(
         generator={"conditioning": "tokens", "size": [32, 32], "grid": [16, 16], "scratch": small},
-        finetune={"steps": 400, "batch": 16, "lr_batch": 16, "lr": 1e-2, "text_lr": 3e-3},
+        finetune={"steps": 350, "batch": 16, "lr_batch": 16, "lr": 8e-3, "text_lr": 3e-3},
         runtime__device_batch=16,
     )
     finetune(generator := start(params), params, tmp_path, tmp_path)
     asked = layouts(generator, tmp_path)
     images = generate(generator, asked, Sampler(name="ddim", steps=4, guidance=1.0))
-    assert generator.canvas is None and obedience(images, asked) > 0.4 > 2 * obedience(images[::-1], asked)
+    assert generator.canvas is None and obedience(images, asked) > 0.5 > 2 * obedience(images[::-1], asked)
 
 
 @pytest.mark.parametrize("name", ["ddim", "dpm"])
