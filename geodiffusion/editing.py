@@ -13,11 +13,16 @@ from detection.data.settings import Placing
 from geodiffusion.exemplars import MAX_HIDDEN, Exemplar, Library, hidden_shares
 
 TRIES = 24
+EXEMPLARS_TRIED = 2
+"""With more, the few exemplars that fit anywhere would be in most images."""
 SIZE_JITTER = 0.15
 GROUND_JITTER = 0.1
 """How far, in its own heights, an added object may stand from its neighbour's ground line."""
 REACH = 3.0
 """And how far to the side, in their widths."""
+SWAP_REACH = 0.2
+MIN_COVER = 0.4
+"""An object is not swapped for one that covers less of its box, as the rest would be a smear."""
 MAX_MISFIT = 2.0
 MAX_SWAPS = 8
 MAX_PAIRED_IMAGES = 2000
@@ -62,8 +67,8 @@ class Editor:
         self._odds = class_odds({label: len(some) for label, some in library.objects.items()}, header, settings, aim)
         self._heights = class_heights(list(map(header.only_things, library.records)), len(header.things))
 
-    def _beside(
-        self, label: int, neighbours: Sequence[Box], some: Sequence[Exemplar], rng: np.random.Generator
+    def _places(
+        self, label: int, neighbours: Sequence[Box], some: Sequence[Exemplar], reach: float, rng: np.random.Generator
     ) -> np.ndarray:
         """For each exemplar, a box [n, 4] on a neighbour's ground line, of the size that the class has there."""
         chosen = [neighbours[at] for at in rng.integers(len(neighbours), size=len(some))]
@@ -72,48 +77,63 @@ class Editor:
         ratios = self._heights[label] - self._heights[[box.label for box in chosen]]
         heights = (y2 - y1) * np.exp(ratios + rng.uniform(-SIZE_JITTER, SIZE_JITTER, len(some)))
         widths = heights * (right - left) / (bottom - top)
-        middles = (x1 + x2) / 2 + rng.uniform(-REACH, REACH, len(some)) * (x2 - x1 + widths) / 2
+        middles = (x1 + x2) / 2 + rng.uniform(-reach, reach, len(some)) * (x2 - x1 + widths) / 2
         ground = y2 + rng.uniform(-GROUND_JITTER, GROUND_JITTER, len(some)) * heights
         return np.stack([middles - widths / 2, ground - heights, middles + widths / 2, ground], 1).round()
 
-    def _addition(self, label: int, row: int, among: Sequence[Box], rng: np.random.Generator) -> Edit | None:
-        """The best of several places. In an image with no object, the exemplars' own places are the guide."""
+    def _placed(
+        self, label: int, row: int, among: Sequence[Box], rng: np.random.Generator, replaces: Box | None = None
+    ) -> Edit | None:
+        """At the best of several places: where the object that it `replaces` stood, or else beside any. In an image
+        with no object, the exemplars' own places are the guide."""
         record = self._header.only_things(self._library.records[row])
-        if not (pool := self._library.candidates(label, rng)):
+        if not (pool := self._library.candidates(label, rng)[:EXEMPLARS_TRIED]):
             return None
         some = [pool[at % len(pool)] for at in range(TRIES)]
-        xyxy = self._beside(label, record.targets or [each.box for each in pool], some, rng)
+        neighbours = [replaces] if replaces else record.targets or [each.box for each in pool]
+        xyxy = self._places(label, neighbours, some, SWAP_REACH if replaces else REACH, rng)
+        others = corners([box for box in among if box is not replaces])
         inside = (xyxy[:, :2] >= 0).all(1) & (xyxy[:, 2:] <= [record.width, record.height]).all(1)
-        hides = np.maximum(overlaps(xyxy, corners(among))[1], overlaps(corners(among), xyxy)[1].T).max(1, initial=0)
+        hides = np.maximum(overlaps(xyxy, others)[1], overlaps(others, xyxy)[1].T).max(1, initial=0)
+        if replaces:
+            inside &= overlaps(corners([replaces]), xyxy)[1][0] >= MIN_COVER
         fits = np.flatnonzero(inside & (hides <= MAX_OVERLAP) & (xyxy[:, 2:] - xyxy[:, :2] >= 4).all(1))
         if not len(fits):
             return None
         misfit = self._library.misfit([some[at] for at in fits], xyxy[fits], row)
         best = fits[misfit.argmin()]
-        return Edit(Box(label, tuple(xyxy[best].tolist())), some[best]) if misfit.min() <= MAX_MISFIT else None
+        edit = Edit(Box(label, tuple(xyxy[best].tolist())), some[best], replaces)
+        return edit if misfit.min() <= MAX_MISFIT else None
 
-    def _swap(self, box: Box, row: int, rng: np.random.Generator) -> Edit | None:
+    def _in_its_box(self, box: Box, row: int, rng: np.random.Generator) -> Edit | None:
         exemplar = self._library.best_for(box, row, rng)
         if exemplar is None or self._library.misfit([exemplar], corners([box]), row)[0] > MAX_MISFIT:
             return None
         return Edit(Box(box.label, box.xyxy, corners_3d=box.corners_3d), exemplar, box)
 
+    def _label(self, rng: np.random.Generator) -> int:
+        return int(rng.choice(self._labels, p=self._odds / self._odds.sum()))
+
     def edits(self, row: int, swapped: float, rng: np.random.Generator, first: int | None = None) -> list[Edit]:
-        """`swapped` is the share of the clear objects that give way to another of their class. One of the class
-        `first` is added before any other or, where there is no room, swapped in."""
+        """`swapped` is the share of the clear objects that give way to another: half of them, if objects are added at
+        all, to one of a class that is chosen as theirs are. An object of the class `first` comes before any other."""
         record = self._header.only_things(self._library.records[row])
         edits = list[Edit]()
-        count = self._added if self._odds.sum() else 0
-        labels = rng.choice(self._labels, count, p=self._odds / self._odds.sum()).tolist() if count else []
-        for label in labels if first is None else [first, *labels[1:]]:
-            edit = self._addition(label, row, [*record.boxes, *(each.box for each in edits)], rng)
-            edits += [edit] if edit else []
-        clear = [
-            box for box, hidden in zip(record.boxes, hidden_shares(record.boxes), strict=True) if hidden <= MAX_HIDDEN
-        ]
-        order = [clear[at] for at in rng.permutation(len(clear)) if clear[at].is_target and clear[at].area >= 16]
-        chosen = [box for box in order if rng.random() < swapped]
-        if first is not None and all(edit.box.label != first for edit in edits):
-            chosen = list(dict.fromkeys([box for box in order if box.label == first][:1] + chosen))
-        swaps = (self._swap(box, row, rng) for box in (chosen or order[: bool(swapped and not edits)])[:MAX_SWAPS])
-        return [*edits, *filter(None, swaps)]
+        shares = zip(record.boxes, hidden_shares(record.boxes), strict=True)
+        clear = [box for box, hidden in shares if hidden <= MAX_HIDDEN and box.is_target and box.area >= 16]
+        clear = [clear[at] for at in rng.permutation(len(clear))]
+        adds = self._added if self._odds.sum() else 0
+
+        def place(label: int, replaces: Box | None = None) -> Edit | None:
+            return self._placed(label, row, [*record.boxes, *(each.box for each in edits)], rng, replaces)
+
+        if first is not None:
+            edits += filter(None, [place(first) or (place(first, clear.pop()) if clear else None)])
+        for _ in range(adds):
+            edits += filter(None, [place(self._label(rng))])
+        chosen = [box for box in clear if rng.random() < swapped][:MAX_SWAPS]
+        for box in chosen + [box for box in clear if box not in chosen] * bool(swapped):
+            if box in chosen or not edits:  # An image with no edit would be lost, so others are tried.
+                other = place(self._label(rng), box) if adds and rng.random() < 0.5 else None
+                edits += filter(None, [other or self._in_its_box(box, row, rng)])
+        return edits

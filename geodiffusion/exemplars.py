@@ -75,23 +75,37 @@ class Library:
         above, before, after, below = totals / (255 * (right - left) * (bottom - top))[..., None]
         return np.stack([above, (before + after) / 2, below], 1)
 
+    def _is_cut(self, exemplar: Exemplar) -> bool:
+        x1, y1, x2, y2 = exemplar.box.xyxy
+        record = self.records[exemplar.image]
+        return min(x1, y1, record.width - x2, record.height - y2) <= 0.5
+
+    @cached_property
+    def _sorted(self) -> dict[int, dict[tuple[bool, bool], list[Exemplar]]]:
+        """By class, and then by whether the frame cuts them and whether other objects hide them."""
+        found: dict[int, dict[tuple[bool, bool], list[Exemplar]]] = defaultdict(lambda: defaultdict(list))
+        for row, record in enumerate(map(self.images.header.only_things, self.records)):
+            for box, hidden in zip(record.boxes, hidden_shares(record.boxes), strict=True):
+                if box.is_target and np.subtract(box.xyxy[2:], box.xyxy[:2]).min() >= 2:
+                    exemplar = Exemplar(row, box)
+                    found[box.label][self._is_cut(exemplar), bool(hidden > MAX_HIDDEN)].append(exemplar)
+        return dict(sorted(found.items()))
+
     @cached_property
     def objects(self) -> dict[int, list[Exemplar]]:
         """By class: those that are whole and clear or, of a class that has none, the best that there are."""
-        ranked: dict[int, dict[int, list[Exemplar]]] = defaultdict(lambda: defaultdict(list))
-        for row, record in enumerate(map(self.images.header.only_things, self.records)):
-            for box, hidden in zip(record.boxes, hidden_shares(record.boxes), strict=True):
-                x1, y1, x2, y2 = box.xyxy
-                if box.is_target and min(x2 - x1, y2 - y1) >= 2:
-                    is_cut = min(x1, y1, record.width - x2, record.height - y2) <= 0.5
-                    ranked[box.label][int(hidden > MAX_HIDDEN) + 2 * is_cut].append(Exemplar(row, box))
-        return {label: ranks[min(ranks)] for label, ranks in sorted(ranked.items())}
+        return {label: kinds[min(kinds)] for label, kinds in self._sorted.items()}
 
-    def candidates(self, label: int, rng: np.random.Generator, but: Exemplar | None = None) -> list[Exemplar]:
-        """A few of a class. A rare class gets fewer, so that the best fit is not always the same object."""
+    def candidates(self, label: int, rng: np.random.Generator, replaced: Exemplar | None = None) -> list[Exemplar]:
+        """A few of a class. A rare class gets fewer, so that the best fit is not always the same object.
+
+        An object that the frame cuts may be `replaced` by another that it cuts.
+        """
         pool = self.objects.get(label, [])
+        if pool and replaced and self._is_cut(replaced):
+            pool = pool + self._sorted[label].get((True, False), [])
         count = min(CANDIDATES, len(pool) // 3 + 1) if pool else 0
-        return [pool[at] for at in rng.integers(max(len(pool), 1), size=count) if pool[at] != but]
+        return [pool[at] for at in rng.integers(max(len(pool), 1), size=count) if pool[at] != replaced]
 
     def misfit(self, exemplars: Sequence[Exemplar], xyxy: np.ndarray, row: int | None) -> np.ndarray:
         """How ill each exemplar suits its box of [n, 4]: by the stretch, the change of size and, in a scene of the

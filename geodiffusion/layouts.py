@@ -149,7 +149,8 @@ class Augmenter:
         self.dropped[CUT_BOXES] += sum(not edit.replaces for edit in edits if edit not in made)
         self.notes["objects that were added"] += sum(not edit.replaces for edit in made)
         self.notes["objects that were swapped"] += len(erased := tuple(edit.replaces for edit in made if edit.replaces))
-        untouched = tuple(box for box in real.boxes if not box.is_target or (box.label, box.xyxy) not in named)
+        kept = [box for box in real.boxes if box not in erased]
+        untouched = tuple(box for box in kept if not box.is_target or (box.label, box.xyxy) not in named)
         exemplars = {edit.box.xyxy: edit.exemplar for edit in made}
         return Request(layout, layout.boxes[: len(made)], untouched, None, exemplars, erased)
 

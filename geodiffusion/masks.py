@@ -24,7 +24,7 @@ _ROUNDED = _ALONG[:, None] ** 3 + _ALONG**3 <= 1
 def object_mask(picture: Image.Image, box: Box) -> np.ndarray:
     """[SIDE, SIDE] over the box, true on the object. It is found by GrabCut, from the colours around the box.
 
-    Where colours do not tell the object from its surroundings, it is the box with its corners rounded.
+    Where colours do not tell the object from its surroundings, it takes in the ellipse that fills the box.
     """
     x1, y1, x2, y2 = box.xyxy
     dx, dy = ((x2 - x1) * MARGIN / SIDE, (y2 - y1) * MARGIN / SIDE)
@@ -41,4 +41,4 @@ def object_mask(picture: Image.Image, box: Box) -> np.ndarray:
     parts, _ = ndimage.label(np.isin(inside, (cv2.GC_FGD, cv2.GC_PR_FGD)))
     mask = np.pad(parts == parts[SIDE // 2, SIDE // 2], 3)
     mask = ndimage.binary_fill_holes(ndimage.binary_closing(mask, iterations=3))[3:-3, 3:-3]
-    return mask if min(mask.any(0).mean(), mask.any(1).mean()) >= LEAST_SPAN else mask | _ROUNDED
+    return mask if min(mask.any(0).mean(), mask.any(1).mean()) >= LEAST_SPAN else mask | (_RADIUS <= 1)

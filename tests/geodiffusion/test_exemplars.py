@@ -93,7 +93,8 @@ def test_a_collage_has_its_labelled_objects_and_no_others_and_says_whose_pixels_
     params = smoke(generator=WINDOWS, layouts=EDITS)
     generator = start(params)
     requests = augmenter(generator, streets, params).requests(0)
-    assert any(request.erased for request in requests)
+    swaps = [old in request.redraw for request in requests for old in request.erased]
+    assert any(swaps) and not all(swaps)
     whole = [Request(replace(request.layout, source_layout=None)) for request in requests[:8]]
     for request in [*requests, *whole]:
         collage = collage_for(generator.library, request, 0.0)
