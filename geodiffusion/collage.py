@@ -1,5 +1,6 @@
 """The collage: a real scene with exemplars laid in the layout's boxes. The generator makes one picture of it."""
 
+import cmath
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -18,6 +19,7 @@ from geodiffusion.layouts import Request
 Window = tuple[int, int, int, int]
 SEAM = 0.03
 """The width of the ring around an exemplar that is left to the generator, as a share of the box's size."""
+RECOLOURED = 0.75
 LEFTOVERS = 0.08
 """An erased object takes this much more with it, as its mask is not exact."""
 
@@ -117,12 +119,29 @@ class Board:
         return Collage(pixels, redraw, self._known, self._objects, tuple(self.changed), tuple(dict.fromkeys(sources)))
 
 
-def _lay(board: Board, library: Library, exemplar: Exemplar, box: Box, variation: float, mirror: bool) -> None:
+def recoloured(patch: Image.Image, own: np.ndarray, other: np.ndarray) -> Image.Image:
+    """Turn and scale its hues so that the mean colour `own` moves towards `other`, both in Lab. Greys stay grey."""
+    lab = cv2.cvtColor(np.asarray(patch) / np.float32(255), cv2.COLOR_RGB2Lab)
+    before, after = (complex(*colour[1:]) for colour in (own, other))
+    factor = cmath.rect(min((abs(after) + 4) / (abs(before) + 4), 2), cmath.phase(after) - cmath.phase(before))
+    chroma = (lab[..., 1] + 1j * lab[..., 2]) * factor
+    lightness = 100 * (lab[..., 0] / 100) ** (((own[0] + 20) / (other[0] + 20)) ** 0.5)
+    rgb = cv2.cvtColor(np.stack([lightness, chroma.real, chroma.imag], 2).astype(np.float32), cv2.COLOR_Lab2RGB)
+    return Image.fromarray((rgb * 255).round().clip(0, 255).astype(np.uint8))
+
+
+def _lay(
+    board: Board, library: Library, exemplar: Exemplar, box: Box, variation: float, rng: np.random.Generator
+) -> None:
+    """It may take the colours of another of its class, so it varies only as the class does."""
     left, top, right, bottom = bounds(box, board.size)
     size = (right - left, bottom - top)
     patch = library.picture(exemplar.image).resize(size, Image.Resampling.BICUBIC, exemplar.box.xyxy)
     mask = library.mask(exemplar)
-    if mirror:
+    if rng.random() < RECOLOURED:
+        pool = library.objects[box.label]
+        patch = recoloured(patch, library.colour(exemplar), library.colour(pool[rng.integers(len(pool))]))
+    if rng.random() < 0.5 and not box.corners_3d:
         patch = patch.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         mask = mask[:, ::-1]
     board.lay(patch, mask, box, variation, width_of(SEAM, box))
@@ -158,7 +177,7 @@ def collage_for(library: Library, request: Request, variation: float, photo: np.
         board.erase(mask, box, width_of(LEFTOVERS, box), kept)
     for box in sorted(drawn, key=lambda box: box.xyxy[3]):  # What stands lower in a frame is usually nearer.
         if exemplar := request.exemplars.get(box.xyxy) or library.best_for(box, row, rng):
-            _lay(board, library, exemplar, box, variation, rng.random() < 0.5 and not box.corners_3d)
+            _lay(board, library, exemplar, box, variation, rng)
             sources += [library.records[exemplar.image].id] * (variation < 1)
         else:
             left, top, right, bottom = bounds(box, board.size)

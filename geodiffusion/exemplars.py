@@ -48,6 +48,7 @@ class Library:
         self.picture = lru_cache(max(int(KEEP_DECODED_PIXELS / (size[0] * size[1])), 8))(self._picture)
         self.mask = lru_cache(100_000)(self._mask)
         self.around = lru_cache(100_000)(self._around)
+        self.colour = lru_cache(100_000)(self._colour)
         self._sums = cache(self._thumbnail_sums)
 
     def _picture(self, row: int) -> Image.Image:
@@ -55,6 +56,11 @@ class Library:
 
     def _mask(self, exemplar: Exemplar) -> np.ndarray:
         return object_mask(self.picture(exemplar.image), exemplar.box)
+
+    def _colour(self, exemplar: Exemplar) -> np.ndarray:
+        """The mean of the middle of its box, in Lab."""
+        small = np.array(self.picture(exemplar.image).resize((8, 8), Image.Resampling.BOX, exemplar.box.xyxy))
+        return np.asarray(cv2.cvtColor(small[1:-1, 1:-1] / np.float32(255), cv2.COLOR_RGB2Lab).mean((0, 1)))
 
     def _thumbnail_sums(self, row: int) -> np.ndarray:
         return np.asarray(cv2.integral(np.array(self.picture(row).resize((THUMBNAIL,) * 2, Image.Resampling.BOX))))

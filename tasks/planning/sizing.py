@@ -20,6 +20,7 @@ THIRD_STAGE_SEES = 128
 PROMPT_TOKENS = (48, 512)
 WINDOW = [64, 64]
 WINDOW_TOKENS = 96
+NO_ROOM_ABOVE = 0.08
 
 
 @dataclass(frozen=True)
@@ -185,6 +186,12 @@ def sized(draft: Draft, data: Fingerprint, images: int, hardware: Hardware) -> D
     if not all(draft.settings.get(name) for name in ("generator", "layouts")):
         return draft
     draft = draft if draft["generator.released"] else _recipe(draft, images, hardware)
+    covered = np.median(np.prod(data.boxes, 1)) / math.prod(data.size)
+    is_placed_by_user = any(key.startswith(("layouts.placing.", "layouts.aim")) for key in draft.yours)
+    if covered > NO_ROOM_ABOVE and draft["generator.conditioning"].endswith("exemplars") and not is_placed_by_user:
+        why = f"the median object covers {covered:.0%} of an image, so objects are swapped and none is added"
+        draft = draft.choose("layouts.placing.added", 0, why).choose("layouts.placing.rarity", 1.0, "none is added")
+        draft = draft.choose("layouts.redraw", 1.0, "an image has few objects")
     can_aim = BASELINE.name in draft["arms"] and draft["layouts.placing.added"] > 0
     draft = draft.choose(
         "layouts.aim", can_aim, "the classes that the real-only detector is weak at get more" * can_aim

@@ -1,6 +1,7 @@
 import json
 from dataclasses import replace
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -16,7 +17,7 @@ from detection.data.images import encode_png
 from detection.data.record import Box, Record
 from detection.data.shards import Shards, shard_path, write_shard
 from geodiffusion.checkpoint import load_generator, new_generator, save_generator
-from geodiffusion.collage import Board, collage_for
+from geodiffusion.collage import Board, collage_for, recoloured
 from geodiffusion.drawing import draw
 from geodiffusion.editing import class_heights
 from geodiffusion.exemplars import Library
@@ -108,6 +109,14 @@ def test_a_collage_has_its_labelled_objects_and_no_others_and_says_whose_pixels_
         free = collage_for(generator.library, request, 1.0)
         assert len(free.sources) == 1 and free.real_share < collage_for(generator.library, request, 0.5).real_share
         assert free.real_share < collage.real_share < 1
+
+
+def test_recolouring_gives_the_other_objects_hue_and_leaves_greys():
+    red, blue = (cv2.cvtColor(np.array([[each]], np.float32) / 255, cv2.COLOR_RGB2Lab)[0, 0] for each in COLOURS)
+    patch = Image.fromarray(np.array([[COLOURS[0], ROAD]], np.uint8))
+    [[body, tyre]] = np.array(recoloured(patch, red, blue), int)
+    assert body.argmax() == 2 and np.ptp(tyre) <= 2
+    assert np.abs(np.array(recoloured(patch, red, red), int) - patch).max() <= 2
 
 
 def test_nothing_of_a_blank_shows_through():

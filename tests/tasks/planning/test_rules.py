@@ -119,6 +119,8 @@ def test_the_recipe_follows_the_amount_of_data_and_the_device():
     assert small.generator.window == (64, 64) and small.generator.size == pytest.approx(small.faster_rcnn.size, abs=7)
     assert few.generator.has_exemplars and few.finetune.steps >= 3000 and few.finetune.object_crops and few.audit.by
     assert few.layouts.real_backgrounds == 1 and few.layouts.copies(100) > 1 and few.layouts.aim
+    animals = planned(fingerprint((640, 480), 300), Sizes(200, 50, 50), 1).draft.params.layouts
+    assert (animals.placing.added, animals.redraw) == (0, 1) and small.layouts.placing.added
     assert (many.generator.conditioning, many.layouts.real_backgrounds) == ("tokens", 0)
 
 
