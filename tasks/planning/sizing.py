@@ -193,7 +193,6 @@ def sized(draft: Draft, data: Fingerprint, images: int, hardware: Hardware) -> D
         draft = draft.choose("layouts.placing.added", 0, why).choose("layouts.placing.rarity", 1.0, "none is added")
         draft = draft.choose("layouts.redraw", 1.0, "an image has few objects")
     can_aim = BASELINE.name in draft["arms"] and draft["layouts.placing.added"] > 0
-    draft = draft.choose(
-        "layouts.aim", can_aim, "the classes that the real-only detector is weak at get more" * can_aim
-    )
+    why = "weak classes get more" if can_aim else "that needs added objects, and the real-only detector"
+    draft = draft.choose("layouts.aim", can_aim, why)
     return _generator(draft, data, hardware, size)
