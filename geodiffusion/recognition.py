@@ -1,12 +1,13 @@
 """Does a generator draw objects that can be recognised, where they were asked for? Pretrained features say.
 
-A crop is compared with real crops of the training images: of objects, of the same objects reduced to blobs or
-half out of their boxes, and of places with no object. So the check needs no detector, and suits any classes.
+Linear probes learn, from real crops of the training images, to tell objects from the same objects reduced to blobs or
+scrambled, from places with no object, and from objects that are half out of their boxes. So the check needs no
+detector, and suits any classes.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import cycle
 
 import numpy as np
 from PIL import Image
@@ -16,10 +17,12 @@ from detection.data.geometry import clipped, corners, mapped, overlaps
 from detection.data.record import Box
 from geodiffusion.exemplars import Library
 
-SIDE = 56
-DETAIL = 28
-"""No crop keeps more pixels a side than this, so that sharpness alone does not tell real from generated."""
-BLOB = 3
+SIDE = 84
+DETAIL = 56
+BLOB_DETAIL = (3, 6)
+SCRAMBLED_DETAIL = (6, 20)
+"""Ranges of the pixels a side that a crop keeps."""
+TILES = 7
 MIN_SIDE = 12
 """A smaller object is little more than a blob itself. Such ones are judged only if there are few others."""
 MARGIN = 0.1
@@ -45,9 +48,9 @@ class Sighting:
 class Recognition:
     objects: int
     recognisable: float
-    """The share that look most like a real object of their class."""
+    """The share that look like a real object, and more like their own class than like most others."""
     in_place: float
-    """The share that look more like a real object in its box than like one that is half a box away from it."""
+    """The share that look like a real object in its box, and not like one that is half a box away from it."""
 
 
 def crop(picture: Image.Image, box: Box, detail: int = DETAIL) -> np.ndarray:
@@ -100,43 +103,82 @@ def _astray(box: Box, turn: int) -> Box:
     return mapped(box, 1, 1, across * (x2 - x1) / 2, down * (y2 - y1) / 2)
 
 
+def _scrambled(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """An object's colours and textures with no shape, which is what a failed generator draws."""
+    side = SIDE // TILES
+    tiles = rng.permutation(pixels.reshape(TILES, side, TILES, side, 3).swapaxes(1, 2).reshape(-1, side, side, 3))
+    mixed = Image.fromarray(tiles.reshape(TILES, TILES, side, side, 3).swapaxes(1, 2).reshape(SIDE, SIDE, 3))
+    return crop(mixed, Box(0, (0, 0, SIDE, SIDE)), int(rng.integers(*SCRAMBLED_DETAIL)))
+
+
+class _Probe:
+    """Ridge regression between two sets of features, fitted for each question without the images that it comes from."""
+
+    def __init__(self, yes: np.ndarray, no: np.ndarray, rows: Sequence[int]) -> None:
+        self._features = np.concatenate([yes, no])
+        self._answers = np.repeat([1.0, -1.0], [len(yes), len(no)])
+        self._kernel = self._features @ self._features.T + np.eye(len(rows))
+        self._rows = np.array(rows)
+
+    def says_yes(self, features: np.ndarray, rows: frozenset[int]) -> bool:
+        kept = ~np.isin(self._rows, list(rows))
+        weights = np.linalg.solve(self._kernel[np.ix_(kept, kept)], self._answers[kept])
+        return bool(self._features[kept] @ features @ weights > 0)
+
+
 class Recogniser:
     def __init__(self, library: Library, embed: Embed, objects: int) -> None:
-        """It knows twice `objects` real objects."""
+        """It knows up to twice `objects` real objects."""
         self._embed = embed
-        self.real = _real_sightings(library, 2 * objects)
-        blobs = self.real[:objects]
-        empty = _empty_places(library, blobs)
-        crops = [crop(each.picture, each.box) for each in (*self.real, *empty)]
-        self._known = self._features([*crops, *(crop(each.picture, each.box, BLOB) for each in blobs)])
-        self._astray = self._features([crop(each.picture, _astray(each.box, at)) for at, each in enumerate(self.real)])
-        self._labels = np.array([each.box.label for each in self.real] + [NO_OBJECT] * (len(empty) + len(blobs)))
-        self._rows = np.array([min(each.rows) for each in (*self.real, *empty, *blobs)])
+        self.real = real = _real_sightings(library, 2 * objects)
+        self._labels = np.array([each.box.label for each in real])
+        self._rows = np.array([min(each.rows) for each in real])
+        if not real:
+            return
+        rng = rng_for("junk")
+        some = real[: len(real) * 3 // 8 + 1]
+        empty = _empty_places(library, some)
+        junk = [crop(each.picture, each.box) for each in empty]
+        junk += [crop(each.picture, each.box, int(rng.integers(*BLOB_DETAIL))) for each in some]
+        junk += [_scrambled(crop(each.picture, each.box), rng) for each in some]
+        astray = [crop(each.picture, _astray(each.box, at)) for at, each in enumerate(real)]
+        self._known = self._features([crop(each.picture, each.box) for each in real])
+        rows = [min(each.rows) for each in (*real, *empty, *some, *some)]
+        self._is_object = _Probe(self._known, self._features(junk), rows)
+        self._is_in_place = _Probe(self._known, self._features(astray), [*self._rows] * 2)
 
     def _features(self, crops: Sequence[np.ndarray]) -> np.ndarray:
         features = self._embed(np.stack(crops))
         return np.asarray(features / np.linalg.norm(features, axis=1, keepdims=True))
 
-    def _comparable(self, sighting: Sighting) -> np.ndarray:
-        return ~np.isin(self._rows, list(sighting.rows))
-
-    def _images_of(self, label: int) -> set[int]:
-        return set(self._rows[self._labels == label].tolist())
+    def _suits_its_class(self, features: np.ndarray, sighting: Sighting) -> bool:
+        """Small objects of similar classes are hard to tell apart, so the nearer half of the classes will do. A class
+        that is known from too few other images is not asked about."""
+        kept = ~np.isin(self._rows, list(sighting.rows))
+        own = self._labels[kept] == sighting.box.label
+        if len(set(self._rows[kept][own])) < MIN_IMAGES:
+            return True
+        likeness = self._known[kept] @ features
+        return len(set(self._labels[kept][likeness > likeness[own].max()])) < len(set(self._labels[kept])) / 2
 
     def real_like(self, sightings: Sequence[Sighting]) -> list[Sighting]:
-        """Real objects of the same classes. A rare class is harder to recognise, and is generated more often."""
-        pools = {label: cycle([each for each in self.real if each.box.label == label]) for label in set(self._labels)}
-        return [next(pools[each.box.label]) for each in sightings if each.box.label in pools]
+        """As many real objects, of the same classes as far as they last. A rare class is harder to recognise, and is
+        generated more often."""
+        wanted = Counter(each.box.label for each in sightings)
+        alike = list[Sighting]()
+        others = list[Sighting]()
+        for each in self.real:
+            wanted[each.box.label] -= 1
+            (alike if wanted[each.box.label] >= 0 else others).append(each)
+        return [*alike, *others][: len(sightings)]
 
     def judge(self, sightings: Sequence[Sighting]) -> Recognition | None:
-        """An object is judged only if its class is known from several other images. None if no object is."""
-        sightings = [each for each in sightings if len(self._images_of(each.box.label) - each.rows) >= MIN_IMAGES]
-        if not sightings:
+        """None if there is nothing to judge, or if the real objects are from too few images to learn from."""
+        if not sightings or len(set(self._rows)) <= MIN_IMAGES:
             return None
-        features = self._features([crop(each.picture, each.box) for each in sightings])
-        comparable = np.stack(list(map(self._comparable, sightings)))
-        likeness = np.where(comparable, features @ self._known.T, -1)
-        to_astray = np.where(comparable[:, : len(self.real)], features @ self._astray.T, -1)
-        recognisable = self._labels[likeness.argmax(1)] == [each.box.label for each in sightings]
-        in_place = likeness[:, : len(self.real)].max(1) > to_astray.max(1)
-        return Recognition(len(sightings), float(recognisable.mean()), float(in_place.mean()))
+        pairs = list(zip(self._features([crop(each.picture, each.box) for each in sightings]), sightings, strict=True))
+        recognisable = [
+            self._is_object.says_yes(own, each.rows) and self._suits_its_class(own, each) for own, each in pairs
+        ]
+        in_place = [self._is_in_place.says_yes(own, each.rows) for own, each in pairs]
+        return Recognition(len(sightings), float(np.mean(recognisable)), float(np.mean(in_place)))

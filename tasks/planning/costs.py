@@ -16,7 +16,7 @@ SECONDS_PER_PLANNED_STAGE = 0.035
 MAX_TRAINING_LAYOUTS = 1000
 """The most training layouts that `fidelity` draws, to look for copying."""
 MAX_TRIAL_IMAGES = 300
-CHECK_SECONDS = 0.05
+CHECK_SECONDS = 0.08
 """About what the features of one checked object, and of the crops that it is compared with, take on one core."""
 
 

@@ -136,7 +136,7 @@ class Recognised(_Row):
 
 
 class Checked(_Row):
-    """A side is None if none of its objects had a real one to be compared with."""
+    """A side is None if it had no objects, or there were too few real ones to learn from."""
 
     real: Recognised | None
     generated: Recognised | None

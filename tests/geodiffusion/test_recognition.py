@@ -1,5 +1,6 @@
 from dataclasses import asdict, replace
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -23,6 +24,15 @@ def as_blob(sighting):
     return replace(sighting, picture=picture)
 
 
+def scrambled(sighting):
+    """Detail with no shape, unlike any that the probes are shown."""
+    picture, box = sighting.picture.copy(), bounds(sighting.box, sighting.picture.size)
+    patch = picture.crop(box)
+    cells = np.random.default_rng(0).permutation(np.array(patch.resize((10, 10))).reshape(-1, 3)).reshape(10, 10, 3)
+    picture.paste(Image.fromarray(cells).resize(patch.size, Image.Resampling.BICUBIC), box)
+    return replace(sighting, picture=picture)
+
+
 def misplaced(sighting):
     x1, y1, x2, y2 = sighting.box.xyxy
     return replace(sighting, box=mapped(sighting.box, 1, 1, (x2 - x1) / 2, (y2 - y1) / 2 * (-1) ** int(x1)))
@@ -41,4 +51,5 @@ def test_blobs_and_misplaced_objects_fail_where_unseen_real_objects_pass(bccd):
     def problem(sightings):
         return failure(Checked(real=real, generated=asdict(known.judge(list(sightings)))), 0.5)
 
+    assert "recognisable" in problem(map(scrambled, unseen))
     assert problem(unseen) == "" and "recognisable" in problem(map(as_blob, unseen)) and problem(map(misplaced, unseen))
