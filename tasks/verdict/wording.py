@@ -152,7 +152,8 @@ def _caveats(row: Comparison, baseline: Sequence[Run]) -> list[str]:
     return said
 
 
-def _next_step(row: Comparison, rival: Comparison | None, baseline: Sequence[Run], smallest: float) -> str:
+def _next_step(row: Comparison, cheaper: str | None, baseline: Sequence[Run], smallest: float) -> str:
+    """`cheaper` is a rival that helps too, and has not been shown to be worse."""
     longer = f"raise {row.detector}.train.steps, or give `geodiffusion plan` more hours"
     if not row.is_fair:
         return "Make the arms agree: undo that difference, or list other seeds to train all of them anew."
@@ -173,7 +174,7 @@ def _next_step(row: Comparison, rival: Comparison | None, baseline: Sequence[Run
     if row.verdict == "can't tell":
         few = (row.draws if row.draws > 1 else row.seeds) < 6
         return "Narrow the interval: " + ("list more draws." if few else "hold out more labelled images.")
-    arm = rival.against if rival and rival.verdict != "helps" else row.arm
+    arm = cheaper or row.arm
     opening = f"Prefer {_subject(arm)}, which is cheaper and not shown to be worse. " if arm != row.arm else ""
     if not ARMS[arm].adds_images:
         return f"{opening}Try it with your own detector."
@@ -192,10 +193,14 @@ def answer(runs: Sequence[Run], gains: Sequence[Comparison], rivals: Sequence[Co
     row = gains[0]
     baseline = cells[Cell(row.detector, BASELINE.name, row.budget)]
     rival = _hardest_rival(row, rivals)
+    helping = {
+        each.arm for each in gains if (each.detector, each.budget, each.verdict) == (row.detector, row.budget, "helps")
+    }
+    cheaper = rival.against if rival and rival.verdict != "helps" and rival.against in helping else None
     return Answer(
         sentence(gains),
         _rival_sentence(row, rival),
         _measured_with(baseline),
         [] if row.verdict == NO_VERDICT else _caveats(row, baseline),
-        _next_step(row, rival, baseline, settings.smallest_gain),
+        _next_step(row, cheaper, baseline, settings.smallest_gain),
     )

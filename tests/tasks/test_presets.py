@@ -50,6 +50,26 @@ def run(preset, data, folder, monkeypatch, *settings, after=lambda job: None):
     return Path("artifacts/report/index.html").read_text()
 
 
+def test_the_planned_recipe_for_stable_diffusion_on_small_data(stable_diffusion, tmp_path, monkeypatch):
+    for split, count in (("train", 16), ("val", 4)):
+        write_coco(tmp_path / "data", split, [square(f"{split}{at}", [count, at]) for at in range(count)])
+    recipe = [
+        f"generator={{base: {stable_diffusion}, conditioning: tokens+canvas+exemplars}}",
+        "finetune={object_crops: 0.5, batch: 2}",
+        "layouts={real_backgrounds: 1.0, aim: true, per_image: 2, words: [in fog]}",
+        "sampler.variation=0.3",
+        "audit.by=[diffusiondet]",
+        "detectors=[diffusiondet]",
+        "diffusiondet={keep_aspect: true, crop_size: [32, 32]}",
+        "arms=[real, subset]",
+        "seeds=[0]",
+    ]
+    page = run("gpu", tmp_path / "data", tmp_path / "w", monkeypatch, *SCALED_DOWN, *recipe)
+    made = Shards(Path("artifacts/subset/data/25-0/shards"), "train").records
+    assert made and all(record.prompt.endswith("in fog") and 0.5 < record.real_share < 1 for record in made)
+    assert "pixels are copied from real images" in page and "Label audit" in page
+
+
 def test_nuimages_with_a_released_generator(released, tmp_path, monkeypatch):
     from detection.data.streets.tables import render_nuimages
 

@@ -207,3 +207,13 @@ def test_boxes_that_ignore_the_image_score_well_only_where_objects_keep_their_pl
         return blind_ap(Shards(tmp_path, "train"), Shards(tmp_path, "val"))
 
     assert score(4) > 50 and score(370) < 1
+
+
+def test_a_rival_is_preferred_only_if_it_is_itself_shown_to_help():
+    def step(paste):
+        scores = {"real": [30, 30, 30], "subset": [33, 33.1, 32.9], "paste": paste}
+        return words(
+            [run(arm, 10, seed, each) for arm, some in scores.items() for seed, each in enumerate(some)]
+        ).next_step
+
+    assert step([33, 32.9, 33.1]).startswith("Prefer copy-paste") and step([29, 32, 35]).startswith("Try the mix")
