@@ -10,13 +10,12 @@ import numpy as np
 from PIL import Image
 
 from detection.base.seeds import rng_for
-from detection.data.geometry import covered, resized
+from detection.data.geometry import Window, covered, resized
 from detection.data.record import Box, Record
 from geodiffusion.exemplars import Exemplar, Library
 from geodiffusion.inpainting import Background
 from geodiffusion.layouts import Request
 
-Window = tuple[int, int, int, int]
 SEAM = 0.03
 """The width of the ring around an exemplar that is left to the generator, as a share of the box's size."""
 RECOLOURED = 0.75
@@ -65,7 +64,7 @@ def without_detail(patch: Image.Image, variation: float) -> Image.Image:
 
 
 def _filled(pixels: np.ndarray, kept: np.ndarray) -> np.ndarray:
-    """Each pixel that is not kept gets the mean of the nearest ones that are. `cv2.inpaint` is ten times slower."""
+    """Each pixel that is not kept gets the mean of the nearest ones that are."""
     levels = [cv2.bitwise_and(given := cv2.cvtColor(pixels, cv2.COLOR_RGB2RGBA), given, mask=kept.view(np.uint8))]
     levels[0] = levels[0].astype(np.float32)
     while max(levels[-1].shape[:2]) > 1:

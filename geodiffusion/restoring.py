@@ -7,11 +7,11 @@ from PIL import Image
 
 from detection.base.errors import InputError
 from detection.base.seeds import rng_for
-from detection.data.geometry import clipped, flipped, mapped
+from detection.data.geometry import Window, clipped, flipped, mapped
 from detection.data.images import decode
 from detection.data.order import batch_indices
 from detection.data.record import Box
-from geodiffusion.collage import SEAM, Board, Window, bounds, width_of
+from geodiffusion.collage import LEFTOVERS, SEAM, Board, bounds, width_of
 from geodiffusion.exemplars import Exemplar, Library
 from geodiffusion.model import Generator, TrainingExample
 from geodiffusion.prompt import emptied
@@ -74,7 +74,7 @@ class Restorations:
         if rng.random() < 0.5:
             reach = np.subtract(box.xyxy[2:], box.xyxy[:2]) * rng.choice([0.15, 1.0], p=[0.75, 0.25])
             beside = clipped(mapped(box, 1, 1, *rng.uniform(-reach, reach)), *board.size)
-            board.erase(mask[:, ::-1], beside, width_of(0.08, box))
+            board.erase(mask[:, ::-1], beside, width_of(LEFTOVERS, box))
         gains = np.exp(rng.uniform(-1, 1) * RECOLOURING[0] + rng.uniform(-1, 1, 3) * RECOLOURING[1])
         patch = (np.asarray(picture.crop(bounds(box, board.size))) * gains).clip(0, 255).astype(np.uint8)
         board.lay(Image.fromarray(patch), mask, box, _variation(rng), width_of(SEAM * rng.uniform(0.5, 2), box))

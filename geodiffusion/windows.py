@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from detection.data.geometry import corners, cropped, overlaps, resized
+from detection.data.geometry import Window, corners, cropped, overlaps, resized
 from detection.data.record import Box, Record
-from geodiffusion.collage import Collage, Window
+from geodiffusion.collage import Collage
 
 ROOM = 1.3
 """A window is at least this many times as large as its object."""

@@ -8,6 +8,9 @@ import numpy as np
 
 from detection.data.record import Box, Record
 
+Window = tuple[int, int, int, int]
+"""A part of an image, as xyxy in whole pixels."""
+
 MIN_VISIBLE = 0.25
 """A shifted box keeps its label while this much of it is still in the frame."""
 
@@ -65,7 +68,7 @@ def flipped(record: Record) -> Record:
     return replace(record, boxes=boxes, view=MIRRORED_VIEWS.get(record.view or "", record.view))
 
 
-def cropped(record: Record, window: tuple[int, int, int, int]) -> Record:
+def cropped(record: Record, window: Window) -> Record:
     """What `window`, as xyxy, shows. Boxes are kept by the rule of `shifted`."""
     x1, y1, x2, y2 = window
     return shifted(replace(record, width=x2 - x1, height=y2 - y1), -x1, -y1)

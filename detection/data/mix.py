@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from detection.base.seeds import rng_for
-from detection.data.geometry import Move, covered, cropped, fitted, resized
+from detection.data.geometry import Move, Window, covered, cropped, fitted, resized
 from detection.data.images import decode
 from detection.data.order import Stream, repeat_factors
 from detection.data.record import Box, Corners, Record
@@ -20,7 +20,6 @@ KEEP_DECODED_BELOW = 256 * 2**20
 SMALLEST_CROP = 0.6
 MOSAIC_UNTIL = 0.85
 
-Window = tuple[int, int, int, int]
 Doubts = Mapping[str, Sequence[Corners]]
 """By synthetic image, the regions that an audit found wrong. A box among them loses its label."""
 

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from detection.base.errors import InputError
 from detection.base.files import atomic_write
+from detection.base.seeds import seed_for
 from detection.data.record import Box, Category, Record
 
 FORMAT_VERSION = 2
@@ -189,6 +190,12 @@ class Shards:
         part.records = [self.records[i] for i in kept]
         part._places = [self._places[i] for i in kept]
         return part
+
+    def some(self, most: int | None, *seed: str, labelled_first: bool = False) -> Self:
+        """A seeded pick, in their own order. With `labelled_first`, images with no object are the last to be picked."""
+        order = sorted(self.records, key=lambda each: (labelled_first and not each.targets, seed_for(*seed, each.id)))
+        chosen = {record.id for record in order[:most]}
+        return self.where(lambda record: record.id in chosen)
 
     def __len__(self) -> int:
         return len(self.records)

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 from torchvision.ops import batched_nms
 
+from detection.data.geometry import Window
+
 OVERLAP = 0.25
 """Neighbours share at least this much of a side, so an object up to that size is whole in some tile."""
 EDGE = 2
 """A box within this many pixels of a tile's inner edge may be cut by it."""
 SAME_OBJECT = 0.5
 
-Window = tuple[int, int, int, int]
 Prediction = tuple[Tensor, Tensor, Tensor]
 """Boxes [n, 4] as xyxy in input pixels, scores [n] in falling order, and labels [n] from 0."""
 

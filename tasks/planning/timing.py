@@ -15,7 +15,6 @@ import numpy as np
 import torch
 from PIL import Image
 
-from detection.base.seeds import seed_for
 from detection.checkpoint import new_detector
 from detection.data.images import decode
 from detection.data.settings import Recipe
@@ -58,9 +57,7 @@ class Timer:
         self._located: Callable[[str], str] = lambda name: located(name, workspace)
         self._on_gpu = device_for(params.runtime).type == "cuda"
         self._detector = cache(self._time_detector)
-        order = sorted(images.records, key=lambda record: (not record.targets, seed_for(record.id)))
-        some = {record.id for record in order[:TRIAL_IMAGES]}
-        self._real = images.where(lambda record: record.id in some)
+        self._real = images.some(TRIAL_IMAGES, labelled_first=True)
 
     def _part(self, recipe: Recipe) -> int:
         """The images in a trial step. On a CPU, a batch larger than the device's is timed on one part, and scaled."""

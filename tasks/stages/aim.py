@@ -5,7 +5,6 @@ import math
 from statistics import fmean
 
 from detection.base.files import write_json
-from detection.base.seeds import seed_for
 from detection.checkpoint import load_detector
 from detection.evaluation.metrics import scorer_for
 from tasks.engine.context import StageContext, Summary
@@ -24,9 +23,7 @@ def factors(scores: dict[str, float]) -> dict[str, float]:
 
 
 def run(context: StageContext) -> Summary:
-    real = context.real()
-    chosen = set(sorted((record.id for record in real.records), key=lambda id: seed_for("aim", id))[:MAX_TRIAL_IMAGES])
-    some = real.where(lambda record: record.id in chosen)
+    some = context.real().some(MAX_TRIAL_IMAGES, "aim")
     detector = load_detector(context.input("baseline"))
     found = detect_all(detector, some, some.records, context.params.runtime)
     classes = scorer_for(some.header, some.records, found).scores()["classes"]

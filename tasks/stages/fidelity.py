@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from detection.base.errors import InputError
-from detection.base.seeds import seed_for
 from detection.checkpoint import load_detector
 from detection.data.record import Record
 from detection.data.shards import Shards
@@ -19,11 +18,6 @@ from tasks.training.image_quality import copying, distances
 from tasks.training.sampling import Sampling, sample_into_shards
 
 PER_SHARD = 128
-
-
-def _some(images: Shards, most: int | None) -> Shards:
-    chosen = set(sorted((record.id for record in images.records), key=lambda id: seed_for("fidelity", id))[:most])
-    return images.where(lambda record: record.id in chosen)
 
 
 def run(context: StageContext) -> Summary:
@@ -42,7 +36,7 @@ def run(context: StageContext) -> Summary:
     usable = held_out.where(lambda record: least <= large(record) <= most)
     if not usable:
         raise InputError(f"no {split} layout passes fidelity.min_area and fidelity.boxes")
-    real = _some(usable, settings.images)
+    real = usable.some(settings.images, "fidelity")
     sampling = Sampling(generator, params.sampler, params.runtime, training)
 
     def generate(name: str, sources: Sequence[Record]) -> tuple[Shards, list[Record], Summary]:
@@ -63,7 +57,7 @@ def run(context: StageContext) -> Summary:
     scores = {"oracle": score("oracle", real, truth), "generated": score("generated", generated, truth)}
     for how in ("flipped", "shifted") if settings.moved else ():
         scores[how] = score(how, *generate(how, [moved(record, how, params.augment) for record in real.records])[:2])
-    learned, _, _ = generate("learned", _some(training, min(len(real), MAX_TRAINING_LAYOUTS)).records)
+    learned, _, _ = generate("learned", training.some(min(len(real), MAX_TRAINING_LAYOUTS), "fidelity").records)
     sets = {"real held-out": real, "from held-out layouts": generated, "from training layouts": learned}
 
     cut = [large(record) - len(scored.targets) for record, scored in zip(real.records, truth, strict=True)]
@@ -76,7 +70,7 @@ def run(context: StageContext) -> Summary:
         **made,
         "split": split,
         **scores,
-        "distances": distances(context, real, generated, _some(training, len(real)), made["image_format"]),
+        "distances": distances(context, real, generated, training.some(len(real), "fidelity"), made["image_format"]),
         "copying": copying(training, sets),
         "dropped": {reason: count for reason, count in dropped.items() if count},
         "notes": {CUT_LAYOUTS: sum(map(bool, cut))} if any(cut) else {},

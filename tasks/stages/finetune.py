@@ -127,8 +127,8 @@ def run(context: StageContext) -> Summary:
     save_generator(generator, context.out)
     write_losses(context.out / "loss.csv", losses)
     _preview(context, generator, real, steps)
-    cut = [len(r.targets) - len(generator.prompter.fit(r, rng_for("count", r.id)).boxes) for r in real.records]
-    cut = [] if settings.window else cut  # A window holds few boxes.
+    prompted = [] if settings.window else real.records  # A window holds few boxes.
+    cut = [len(r.targets) - len(generator.prompter.fit(r, rng_for("count", r.id)).boxes) for r in prompted]
     start = _about_start(context, base, real)
     return {
         **start,

@@ -91,20 +91,23 @@ def _by_class(evaluation: Job, held_out: Shards) -> np.ndarray:
     return scores_by_class(Reweighted(scorer_for(held_out.header, held_out.records, found)), held_out.records)
 
 
+def _failure(context: StageContext, check: Job) -> str:
+    return failure(Checked.model_validate(_summary(check)), context.params.check.least)
+
+
 def _check(context: StageContext, job: Job) -> CheckResult:
-    summary = _summary(job)
-    problem = failure(Checked.model_validate(summary), context.params.check.least)
+    problem = _failure(context, job)
     is_shown = problem or job.draw == min(context.params.draws)
     jpeg = base64.b64encode((job.output / PICTURES).read_bytes()).decode() if is_shown else None
     about = {"arm": job.arm, "budget": job.budget or 100, "draw": job.draw, "problem": problem, "jpeg": jpeg}
-    return CheckResult.model_validate(summary | about)
+    return CheckResult.model_validate(_summary(job) | about)
 
 
 def _against_generator(context: StageContext, job: Job, held_out: Shards) -> dict[str, str]:
     """A run's `objection` and `doubt`."""
     if not ARMS[str(job.arm)].generator:
         return {}
-    if context.params.check.features and (problem := _check(context, job.check).problem):
+    if context.params.check.features and (problem := _failure(context, job.check)):
         return {"objection": f"{GENERATOR_FAILED}: {problem}"}
     if not (start := _summary(job.generator).get("start")):
         return {}

@@ -22,9 +22,7 @@ def run(context: StageContext) -> Summary:
     val = Shards.scored(context.input("val"), "val") if "val" in splits_in(context.input("val")) else None
     if not val or not any(val.header.only_things(record).targets for record in val.records):
         return {"problem": "", "notes": {"trials passed over, as val has no labels to score": 1}}
-    order = sorted(val.records, key=lambda record: (not record.targets, seed_for("trial", record.id)))
-    chosen = {record.id for record in order[:MAX_TRIAL_IMAGES]}
-    val = val.where(lambda record: record.id in chosen)
+    val = val.some(MAX_TRIAL_IMAGES, "trial", labelled_first=True)
     blind = blind_ap(training, val)
 
     folder = context.input("baseline")
