@@ -20,6 +20,7 @@ LAYOUTS = ("xywh", "xyxy", "cxcywh")
 UNITS = ("pixels", "fractions", "percent")
 MAX_HOURS = 10_000
 HOURS = "how long the run may take (default: as last given, or 1 for the cpu preset and 12 for gpu)"
+SYNTHETIC = "labelled images made elsewhere, to test in place of our generator's. Give it once for each source"
 FIRST_CLASS = "if boxes number the classes by their place in the list: the first one's number"
 
 
@@ -34,6 +35,13 @@ def _hours(text: str) -> float:
         if 0 < float(text) <= MAX_HOURS:
             return float(text)
     raise argparse.ArgumentTypeError(f"{text!r} is not a number of hours above 0 and up to {MAX_HOURS}, such as 1.5")
+
+
+def _source(text: str) -> tuple[str, Path]:
+    name, _, path = text.partition("=")
+    if not (name and path):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=PATH, such as renders=../renders")
+    return name, Path(path)
 
 
 def _first_class(text: str) -> int | str:
@@ -54,6 +62,15 @@ def _add_label_options(add: Any, prefix: str = "") -> None:
     add(f"--{prefix}crowds", choices=("ignore", "objects"), help="what boxes marked as crowds are")
 
 
+def _add_scoring_options(add: Any) -> None:
+    add("--json", action="store_true")
+    add("--split", choices=("val", "test"), help="of shards (default: the workspace's evaluate.split, or val)")
+    add("--box-format", choices=LAYOUTS, help="of the detections (default: xywh)")
+    add("--box-units", choices=UNITS)
+    add("--first-class", type=_first_class, metavar="N", help=f"{FIRST_CLASS}; or `ids`")
+    _add_label_options(add, "truth-")
+
+
 def parser() -> argparse.ArgumentParser:
     main = argparse.ArgumentParser(
         prog="geodiffusion", description="Make training images for object detectors, and measure whether they help."
@@ -72,6 +89,7 @@ def parser() -> argparse.ArgumentParser:
     add("--preset", choices=PRESETS, help="the starting settings (default: gpu if there is a GPU, else cpu)")
     add("--data", type=Path, metavar="PATH", help="a dataset's folder or annotation file (default: drawn scenes)")
     add("--hours", type=_hours, metavar="H", help=HOURS)
+    add("--synthetic", type=_source, action="append", default=[], metavar="NAME=PATH", help=SYNTHETIC)
 
     add = command("plan", "experiment", "fit params.yaml to the data, this machine and the time")
     add("--hours", type=_hours, metavar="H", help=HOURS)
@@ -132,12 +150,16 @@ def parser() -> argparse.ArgumentParser:
     add("--steps", type=_whole, help="DiffusionDet's steps (default: its workspace's, or 1)")
 
     add = command("evaluate", "scores", "score detections against shards, COCO or LVIS", "TRUTH", "DETECTIONS")
-    add("--json", action="store_true")
-    add("--split", choices=("val", "test"), help="of shards (default: the workspace's evaluate.split, or val)")
-    add("--box-format", choices=LAYOUTS, help="of the detections (default: xywh)")
-    add("--box-units", choices=UNITS)
-    add("--first-class", type=_first_class, metavar="N", help=f"{FIRST_CLASS}; or `ids`")
-    _add_label_options(add, "truth-")
+    _add_scoring_options(add)
+
+    add = command("compare", "scores", "give a verdict from detections that were made elsewhere", "TRUTH")
+    add("--baseline", type=Path, nargs="+", required=True, metavar="FILE", help="COCO results, one for each seed")
+    add("--candidate", type=Path, nargs="+", required=True, metavar="FILE", help="as many, in the same order of seeds")
+    add("--metric", choices=("mAP", "AP50", "AP75"))
+    add("--classes", nargs="+", metavar="NAME", help="to average over (default: those with 10 boxes or more)")
+    add("--smallest-gain", type=float, metavar="POINTS", help="that would be of use to you (default: 1)")
+    add("--group", metavar="PATTERN", help="images whose names give the same match, such as a clip's, count as one")
+    _add_scoring_options(add)
 
     add = command("stage", "experiment", None)
     add("kind")

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from detection.detectors import DETECTORS
-from tasks.arms import ARMS
+from tasks.arms import arm_named
 from tasks.graph import Job
 
 Summary = dict[str, Any]
@@ -38,27 +38,38 @@ def counts(summary: Summary) -> str:
 
 def closing_words(report: Summary) -> str:
     def marked(arm: str) -> str:
-        return arm + "*" * (ARMS[arm].generator == "all")
+        return arm + "*" * (arm_named(arm).generator == "all")
 
     def named(row: Summary) -> str:
         """A detector's key, unless that would misname the model that was trained."""
-        return row["detector"] if row["model"] == DETECTORS[row["detector"]].title else row["model"]
+        kind = DETECTORS.get(row["detector"])
+        return row["model"] if kind and row["model"] != kind.title else row["detector"]
 
     scores = {(named(row), row["budget"], row["arm"]): row["mAP"] for row in report["means"]}
     arms = list(dict.fromkeys(arm for _, _, arm in scores))
-    lines = [f"\n{'mAP on ' + report['split']:<20}" + "".join(f"{marked(arm):>8}" for arm in arms)]
+    width = max(8, *(len(marked(arm)) + 1 for arm in arms))
+    lines = [f"\n{'mAP on ' + report['split']:<20}" + "".join(f"{marked(arm):>{width}}" for arm in arms)]
     for detector, budget in dict.fromkeys(key[:2] for key in scores):
-        lines.append(f"{detector:<14}{budget:>5}%" + "".join(f"{scores[detector, budget, arm]:8.1f}" for arm in arms))
+        lines.append(
+            f"{detector:<14}{budget:>5}%" + "".join(f"{scores[detector, budget, arm]:{width}.1f}" for arm in arms)
+        )
     if any(marked(arm) != arm for arm in arms):
         lines.append("* Its generator saw all the training data.")
     if report["drawn"]:
         lines.append("The scenes are drawn, not photographed.")
     if len(report["gains"]) > 1:
-        lines.append(f"\n{'Gain over real':<28}{report['gains'][0]['metric']:>6}  {'interval':<16}verdict")
+        lines.append(f"\n{'Gain over real':<{20 + width}}{report['gains'][0]['metric']:>6}  {'interval':<16}verdict")
         for row in report["gains"]:
             span = "none" if row["low"] is None else f"{row['low']:+.1f} to {row['high']:+.1f}"
-            name = f"{named(row):<14}{row['budget']:>5}% {marked(row['arm']):<7}"
+            name = f"{named(row):<14}{row['budget']:>5}% {marked(row['arm']):<{width - 1}}"
             lines.append(f"{name}{row['gain']:+6.1f}  {span:<16}{row['verdict']}")
     page = Job("report").output.resolve() / "index.html"
-    said = [report["sentence"], report["rival"], report["measured_with"], *report["caveats"]]
+    said = [
+        report["sentence"],
+        report["rival"],
+        report["ranked"],
+        report["share"],
+        report["measured_with"],
+        *report["caveats"],
+    ]
     return "\n".join([*lines, "", *filter(None, said), f"Next: {report['next_step']}", f"Report: {page}"])

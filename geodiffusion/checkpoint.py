@@ -12,13 +12,13 @@ from transformers import CLIPTextModel, CLIPTokenizer, PreTrainedTokenizerFast
 from detection.base.errors import InputError
 from detection.base.files import read_json, write_json
 from detection.base.hub import model_file
+from detection.base.pretrained import load_part, load_tokenizer, loading
 from detection.data.shards import Shards
 from geodiffusion import small
 from geodiffusion.codec import Codec, has_vae
 from geodiffusion.exemplars import Library
 from geodiffusion.location import Grid
 from geodiffusion.model import Generator
-from geodiffusion.pretrained import load_part, load_tokenizer, loading
 from geodiffusion.released import CONFIG, read_released
 from geodiffusion.settings import GeneratorSettings
 

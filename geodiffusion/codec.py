@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pixel_shuffle, pixel_unshuffle
 
-from geodiffusion.pretrained import load_part
+from detection.base.pretrained import load_part
 from geodiffusion.settings import FOLD
 
 

@@ -13,7 +13,7 @@ from torch.nn.functional import interpolate
 from torchvision.transforms.functional import normalize
 
 from detection.base.hub import model_file
-from geodiffusion.pretrained import load_part, loading
+from detection.base.pretrained import load_part, loading
 
 SIDE = 256
 """Both sets are first resized to this square, as in the paper."""

@@ -31,7 +31,7 @@ WINDOWS_AT_ONCE = 16
 def sampler_for(generator: Generator, asked: Sampler | None = None) -> Sampler:
     """The settings that sampling really uses, which are the ones to record."""
     if generator.released_sampler and (asked is None or asked.as_released):
-        asked = generator.released_sampler.model_copy(update={"fast": bool(asked and asked.fast)})
+        asked = generator.released_sampler.model_copy(update={"fast": asked.fast if asked else False})
     return (asked or (FROM_SCRATCH if generator.codec.vae is None else FROM_STABLE_DIFFUSION)).effective()
 
 

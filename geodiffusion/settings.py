@@ -1,15 +1,28 @@
 """The generator's sections of the settings. Defaults are the paper's, on nuImages."""
 
+import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from detection.data.settings import Count, Extras, Fraction, NonNegative, Positive, Recipe, Settings, Size
+from detection.data.settings import (
+    Count,
+    Extras,
+    Fraction,
+    NonNegative,
+    Positive,
+    Recipe,
+    Settings,
+    Size,
+    with_keys_as_text,
+)
 
 FOLD = 4
 """A model without a VAE folds squares of this many pixels a side into channels."""
 NORM_GROUPS = 8
 FAST = {"name": "dpm", "steps": 20, "guided": 1.0}
+SHALLOW_COST = 0.12
+"""Of a step that reuses the deep features, as a share of a whole one."""
 
 
 class SmallModel(Settings):
@@ -138,10 +151,13 @@ class Sampler(Settings):
     """The scale of classifier-free guidance. 1 is no guidance, at half the cost."""
     guided: Annotated[Fraction, Field(gt=0)] = 1.0
     """The share of the steps, from the first, that are guided."""
+    reuse: Count = 1
+    """Run the whole U-Net at one step in this many. The others reuse its deep features, and cost about a tenth."""
     variation: Fraction = 0.0
     """With exemplars, how much of their detail is left to the generator. 0 is a near copy, and 1 is a free drawing."""
-    fast: bool = False
-    """Use `dpm` with 20 guided steps in place of these."""
+    fast: bool | Literal["auto"] = False
+    """True uses `dpm` with 20 guided steps in place of these. `auto` tries shortcuts on the budget's own layouts, and
+    takes the fastest that holds fidelity and small objects."""
     as_released: bool = True
     """Sample a released checkpoint with its own solver, steps and guidance."""
 
@@ -153,10 +169,31 @@ class Sampler(Settings):
 
     def as_recorded(self) -> dict[str, Any]:
         """What a summary says of how its images were sampled."""
-        return self.model_dump(include={"name", "steps", "guidance", "guided", *["variation"] * bool(self.variation)})
+        unusual = {"variation": self.variation, "reuse": self.reuse > 1}
+        return self.model_dump(include={"name", "steps", "guidance", "guided", *filter(unusual.get, unusual)})
 
     def effective(self) -> "Sampler":
-        return self.model_copy(update=FAST) if self.fast else self
+        return self.model_copy(update=FAST) if self.fast is True else self
+
+    @property
+    def work(self) -> float:
+        """About what an image costs, in passes of the U-Net."""
+        whole = math.ceil(self.steps / self.reuse)
+        return (whole + SHALLOW_COST * (self.steps - whole)) * (1 + self.guided * (self.guidance > 1))
+
+    def shortcuts(self) -> list["Sampler"]:
+        """What `fast: auto` tries, the fastest first. Each saves at least a third of the work."""
+        if self.fast != "auto":
+            return []
+        half = 0.5 if self.guidance > 1 else 1.0
+        name = "dpm" if self.name == "plms" else self.name
+        ladder = [(4, 1, 1.0), (10, 2, half), (10, 2, 1.0), (20, 3, 1.0), (20, 2, 1.0), (20, 1, 1.0)]
+        tried = [
+            self.model_copy(update={"name": name, "steps": steps, "reuse": reuse, "guided": min(guided, self.guided)})
+            for steps, reuse, guided in dict.fromkeys(ladder)
+            if steps <= self.steps
+        ]
+        return sorted((each for each in tried if each.work <= self.work * 2 / 3), key=lambda each: each.work)
 
 
 class Restage(Settings):
@@ -192,10 +229,7 @@ class Layouts(Extras):
     per_shard: Count = 256
     """Images in a shard. An interrupted run loses at most one shard for each process."""
 
-    @field_validator("images_of", mode="before")
-    @classmethod
-    def _names_are_text(cls, counts: Any) -> Any:
-        return {str(name): count for name, count in counts.items()} if isinstance(counts, dict) else counts
+    _names_are_text = field_validator("images_of", mode="before")(with_keys_as_text)
 
     @model_validator(mode="after")
     def _each_applies_to_some_images(self) -> Self:

@@ -9,8 +9,10 @@ from itertools import product
 from pathlib import Path
 from typing import Any, Literal
 
-from detection.detectors import DETECTORS
-from tasks.arms import ARMS, BASELINE
+from detection.detectors import KINDS
+from tasks.arms import ARMS, BASELINE, arm_named
+from tasks.arms.generated import Variant
+from tasks.arms.outside import Outside
 from tasks.params import Params
 
 ARTIFACTS = Path("artifacts")
@@ -39,18 +41,22 @@ class Stage:
 
 
 _OWN_STAGES = [arm for arm in ARMS.values() if arm.role != "baseline" and not arm.generator]
+_DETECTOR = ("version-{detector}", "source-{detector}", "settings-equal", "settings-own-{detector}")
+_TEST_TIME = ("settings-test-{detector}", "source-test-{detector}")
 
 # In the order of urgency: of the stages that are ready, those at the head of the longest chains start first.
 STAGES = {
     "stamp": Stage(1),
     "ingest": Stage(2, sections=("data",), stamps=("source-data",)),
+    "source": Stage(1, "images", ("train", "val", "test"), (), ("source-arm-{arm}", "settings-source-{arm}")),
     "split": Stage(2, "data", ("train", "groups")),
+    "add": Stage(1, "data", ("real", "source")),
     "trial": Stage(
         1,
         None,
         ("train", "val", "baseline"),
-        ("{detector}", "rule", "augment"),
-        ("version-{detector}", "version-train", "source-{detector}", "settings-equal", "settings-test-{detector}"),
+        ("rule", "augment"),
+        (*_DETECTOR, "version-train", *_TEST_TIME),
         "one",
     ),
     "aim": Stage(1, "aim", ("real", "baseline"), gpus="one"),
@@ -69,6 +75,7 @@ STAGES = {
     "check": Stage(
         1, "check", ("real", "generator"), ("augment", "layouts", "sampler"), ("settings-check", "source-check"), "one"
     ),
+    "shortcuts": Stage(1, "shortcuts", ("real", "generator", "baseline"), ("augment", "layouts", "sampler"), (), "one"),
     "sample": Stage(1, "data", ("real", "generator"), ("augment", "layouts", "sampler"), (), "processes"),
     "audit": Stage(2, "data", ("real", "samples", "baseline"), (), ("settings-audit",), "one"),
     **{arm.name: Stage(arm.version, "data", ("real",), (arm.name,) * bool(arm.settings)) for arm in _OWN_STAGES},
@@ -76,8 +83,8 @@ STAGES = {
         1,
         "detector",
         ("real", "samples"),
-        ("{detector}", "rule", "augment"),
-        ("version-{detector}", "version-{arm}", "source-{detector}", "settings-equal", "settings-mix-{arm}"),
+        ("rule", "augment"),
+        (_DETECTOR[0], "version-{arm}", *_DETECTOR[1:], "settings-mix-{arm}"),
         "processes",
     ),
     "fidelity": Stage(
@@ -88,20 +95,36 @@ STAGES = {
         ("source-fidelity",),
         "one",
     ),
-    "evaluate": Stage(2, "scores", ("held_out", "detector"), ("evaluate.split",), ("settings-test-{detector}",), "one"),
-    "report_arm": Stage(2, None, ("ingest", "arm"), ("budgets", "detectors", "draws", "seeds"), ("settings-report",)),
-    "report": Stage(2, None, ("ingest", "arms"), ("arms", "rule", "verdict"), ("source-upgrades",)),
+    "quality": Stage(
+        1,
+        "quality",
+        ("real", "held_out", "source"),
+        ("evaluate.split",),
+        ("settings-quality", "source-fidelity"),
+        "one",
+    ),
+    "evaluate": Stage(2, "scores", ("held_out", "detector"), ("evaluate.split",), _TEST_TIME, "one"),
+    "choose": Stage(1, "choice", ("val", "detector"), (), ("version-evaluate", *_TEST_TIME), "one"),
+    "report_arm": Stage(3, None, ("ingest", "arm"), ("budgets", "detectors", "draws", "seeds"), ("settings-report",)),
+    "report": Stage(3, None, ("ingest", "arms"), ("arms", "rule", "verdict"), ("source-upgrades",)),
 }
 VERSIONS = {
     **{name: stage.version for name, stage in STAGES.items()},
     **{name: arm.version for name, arm in ARMS.items()},
-    **{name: kind.version for name, kind in DETECTORS.items()},
+    Outside.declared: Outside.version,
+    **{name: kind.version for name, kind in KINDS.items()},
 }
-NESTED = {"sample": "shards", "audit": "audit"}
+NESTED = {"sample": "shards", "add": "shards", "audit": "audit"}
 """`train` depends on the folder that holds both, so an audit is upstream of it exactly when there is one."""
-OPTIONAL = ("trial", "aim", "check")
 GATHERS = ("report_arm", "report")
 """They read folders of other stages' outputs and take seconds, so they always start afresh."""
+
+
+def declared_as(name: str, params: Params) -> str:
+    """The key in `VERSIONS` of a stage, an arm or a detector. Those that the settings define share their kind's."""
+    if name in VERSIONS:
+        return name
+    return params.kind_of(name).name if name in params.models else arm_named(name).declared
 
 
 def _joined(*parts: object) -> str:
@@ -142,7 +165,7 @@ class Job:
         home = ARTIFACTS / (self.arm or BASELINE.name) / self.stage.folder
         if self.kind in NESTED:
             return home / _joined(self.budget, self.draw) / NESTED[self.kind]
-        if self.kind == "aim":  # So that `sample`, which has no detector or seed, can name it.
+        if self.kind in ("aim", "shortcuts"):  # So that `sample`, which has no detector or seed, can name them.
             return home / _joined(self.budget, self.draw)
         return home / _joined(self.detector, self.budget, self.draw, self.seed)
 
@@ -158,18 +181,22 @@ class Job:
 
     @property
     def sections(self) -> list[str]:
-        return [key.format(detector=self.detector) for key in self.stage.sections]
+        """A variant's own values of the generator's sections are in a stamp."""
+        return [key for key in self.stage.sections if not (self._is_variant and key in Variant.SECTIONS)]
+
+    @property
+    def _is_variant(self) -> bool:
+        return bool(self.arm and arm_named(self.arm).is_variant and set(self.stage.sections) & set(Variant.SECTIONS))
 
     @property
     def stamps(self) -> list[Path]:
-        names = (f"version-{self.kind}", *self.stage.stamps)
+        names = (f"version-{self.kind}", *self.stage.stamps, *[f"settings-own-{self.kind}-{{arm}}"] * self._is_variant)
         return [STAMP / name.format(detector=self.detector, arm=self.arm) for name in names]
 
-    @property
-    def versions(self) -> dict[str, int]:
+    def versions(self, params: Params) -> dict[str, int]:
         """The declared versions that its output depends on."""
         names = [path.name.removeprefix("version-") for path in self.stamps if path.name.startswith("version-")]
-        return {name: VERSIONS[name] for name in names}
+        return {name: VERSIONS[name] for name in (declared_as(each, params) for each in names)}
 
     @property
     def split(self) -> "Job":
@@ -178,19 +205,30 @@ class Job:
     @property
     def extra_data(self) -> "Job":
         """The stage that makes what this job's arm adds to the budget."""
-        arm = ARMS[str(self.arm)]
+        arm = arm_named(self.arm)
         if arm.role == "baseline":
             return self.split
-        return Job("sample" if arm.generator else arm.name, None, self.arm, self.budget, self.draw)
+        kind = "sample" if arm.generator else "add" if arm.is_outside else arm.home
+        return Job(kind, None, arm.home, self.budget, self.draw)
+
+    @property
+    def images_maker(self) -> "Job":
+        """The stage whose output holds the images that this job's arm adds."""
+        arm = arm_named(self.arm)
+        return Job("source", arm=arm.home) if arm.is_outside else self.extra_data
+
+    @property
+    def added_images(self) -> Path:
+        return self.images_maker.output
 
     @property
     def generator(self) -> "Job":
-        budget = self.budget if ARMS[str(self.arm)].generator == "budget" else None
-        return Job("finetune", None, self.arm, budget, self.draw)
+        arm = arm_named(self.arm)
+        return Job("finetune", None, arm.home, self.budget if arm.generator == "budget" else None, self.draw)
 
     @property
     def audit(self) -> Path:
-        return replace(self, kind="audit").output
+        return replace(self.extra_data, kind="audit").output
 
     @property
     def aim(self) -> Path:
@@ -201,11 +239,21 @@ class Job:
         """Of this job's generator. A run does not sample one before its check."""
         return replace(self.generator, kind="check")
 
+    def inputs_from(self, optional: Sequence[str], first_budget: Any) -> dict[str, Path]:
+        """What it reads of the `optional` stages. A generator that serves every budget is measured as the first
+        budget samples it."""
+        shortcuts = Job("shortcuts", None, self.arm, self.budget or first_budget, self.draw)
+        paths = {"aim": self.aim} if self.kind == "sample" else {}
+        paths |= {"shortcuts": shortcuts.output} if self.kind in ("sample", "fidelity") else {}
+        return {name: path for name, path in paths.items() if name in optional}
+
     def optional_inputs(self, params: Params) -> dict[str, Path]:
         """The outputs that it reads only under some settings."""
-        if self.kind == "train" and ARMS[str(self.arm)].generator and params.audit.applied:
+        if self.kind == "train" and arm_named(self.arm).is_audited and params.audit.applied:
             return {"audit": self.audit}
-        return {"aim": self.aim} if self.kind == "sample" and params.layouts.aim else {}
+        return (
+            self.inputs_from(params.optional_stages, params.budgets[0]) if self.kind in ("sample", "fidelity") else {}
+        )
 
     @property
     def urgency(self) -> int:
@@ -220,12 +268,14 @@ class Job:
     def upstream(self, name: str) -> "Job | None":
         """The job that makes an input. None for a folder of many jobs' outputs."""
         match name:
-            case "ingest" | "train" | "val" | "images" | "groups" | "held_out":
+            case "ingest" | "train" | "val" | "test" | "images" | "groups" | "held_out":
                 return Job("ingest")
             case "real":  # The budget's images, or all the training images if the job has no budget.
                 return self.split if self.budget else Job("ingest")
             case "encode" | "judge":
                 return Job(name)
+            case "source":
+                return Job("source", arm=self.arm)
             case "generator":
                 return self.generator
             case "samples":
@@ -240,14 +290,14 @@ class Job:
         """The path that DVC watches for an input. `split` is the held-out one that is scored."""
         parts = CONTENTS / "ingest"
         match name:
-            case "train" | "val" | "images" | "groups":
+            case "train" | "val" | "test" | "images" | "groups":
                 return parts / name
             case "held_out":
                 return parts / split
             case "real":
                 return CONTENTS / self.split.slug if self.budget else parts / "train"
             case "samples":
-                data = ARTIFACTS / str(self.arm) / "data" / _joined(self.budget, self.draw)
+                data = ARTIFACTS / arm_named(self.arm).home / "data" / _joined(self.budget, self.draw)
                 return data if self.kind == "train" else data / NESTED["sample"]
             case "arm":  # Depending on an arm's whole folder puts every stage that writes there upstream.
                 return ARTIFACTS / str(self.arm)
@@ -259,8 +309,10 @@ class Job:
 
     @property
     def twin(self) -> "Job | None":
-        """At 100%, two arms may be the same work, which is done once."""
-        other = ARMS[self.arm].twin if self.arm and self.stage.folder else None
+        """Two arms may be the same work, which is done once: at 100%, or if a variant leaves fine-tuning alone."""
+        other = arm_named(self.arm).twin if self.arm and self.stage.folder else None
+        if other and arm_named(self.arm).is_variant:
+            return replace(self, arm=other) if self.kind == "finetune" else None
         if not other or self.budget not in (100, None):
             return None
         serves_all = ARMS[other].generator == "all" and self.kind in ("finetune", "check", "fidelity")
@@ -291,37 +343,51 @@ def _entry(name: str, kind: str, *axes: str, **fixed: Any) -> Entry:
 def entries(arm_names: Sequence[str], audit: bool, optional: Sequence[str]) -> Iterator[Entry]:
     """For an experiment with these arms. An audit's stages exist only while `audit.by` names a detector, and
     `optional` is what `Params.optional_stages` gives."""
-    arms = [arm for arm in ARMS.values() if arm.name in arm_names]
+    every = list(map(arm_named, arm_names))
+    arms = [arm for arm in every if arm.percent is None]
     generated = [arm.name for arm in arms if arm.generator]
+    first = {"detector": _first("detector"), "seed": _first("seed")}
     yield from (_entry(kind, kind) for kind in ("stamp", "ingest"))
     yield _entry("split", "split", "budget", "draw")
     if "trial" in optional:
         yield _entry("trial", "trial", **{axis: _first(axis) for axis in AXES if axis != "arm"})
     if "aim" in optional:
-        yield _entry("aim", "aim", "budget", "draw", detector=_first("detector"), seed=_first("seed"))
+        yield _entry("aim", "aim", "budget", "draw", **first)
     if generated:
         yield from (_entry(kind, kind) for kind in ("encode", "judge"))
     for arm in arms:
         if arm.generator:
-            suffix, axes = ("", ["budget", "draw"]) if arm.generator == "budget" else (f"_{arm.name}", ["draw"])
+            suffix = "" if arm.name == "subset" else f"_{arm.name}"
+            axes = ["budget", "draw"] if arm.generator == "budget" else ["draw"]
             yield _entry(f"finetune{suffix}", "finetune", *axes, arm=arm.name)
             if "check" in optional:
                 yield _entry(f"check{suffix}", "check", *axes, arm=arm.name)
+            if "shortcuts" in optional:
+                yield _entry(f"shortcuts{suffix}", "shortcuts", "budget", "draw", arm=arm.name, **first)
             yield _entry(f"sample{suffix}", "sample", "budget", "draw", arm=arm.name)
             yield _entry(f"fidelity{suffix}", "fidelity", *axes, arm=arm.name)
         elif arm in _OWN_STAGES:
             yield _entry(arm.name, arm.name, "budget", "draw", arm=arm.name)
-    if generated and audit:
-        yield _entry("audit", "audit", *AXES[:4], detectors="audit.by", arms=generated, seed=_first("seed"))
+    if outside := [arm.name for arm in arms if arm.is_outside]:
+        yield from (_entry(kind, kind, "arm", arms=outside) for kind in ("source", "quality"))
+        yield _entry("add", "add", "arm", "budget", "draw", arms=outside)
+    if audit and (audited := [arm.name for arm in arms if arm.is_audited]):
+        yield _entry("audit", "audit", *AXES[:4], detectors="audit.by", arms=audited, seed=_first("seed"))
     yield from (_entry(kind, kind, *AXES) for kind in ("train", "evaluate"))
+    if "choose" in optional:
+        yield _entry("choose", "choose", *AXES, arms=[arm.name for arm in every if arm.adds_images])
     yield _entry("report_arm", "report_arm", "arm")
+    for arm in (arm for arm in every if arm.percent is not None):
+        for kind in ("train", "evaluate"):
+            yield _entry(f"{kind}_{arm.name}", kind, "detector", "budget", "draw", "seed", arm=arm.name)
+        yield _entry(f"report_{arm.name}", "report_arm", arm=arm.name)
     yield _entry("report", "report")
 
 
 def jobs(params: Params) -> dict[str, Job]:
     """Every job of an experiment, by the name that DVC gives it, in an order in which they can run."""
     found = {}
-    for entry in entries(params.arms, audit=True, optional=params.optional_stages):
+    for entry in entries(params.compared_arms, audit=True, optional=params.optional_stages):
         values = [params.at(key) if isinstance(key, str) else key for key in entry.matrix.values()]
         for cell in product(*values):
             axes: dict[str, Any] = dict(zip(entry.matrix, cell, strict=True))

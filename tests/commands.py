@@ -1,5 +1,6 @@
 """Running the real command, for the tests of workspaces."""
 
+import contextlib
 import csv
 import subprocess
 import time
@@ -10,6 +11,10 @@ from detection.base.files import read_json
 from flows.running.staleness import make_plan
 from flows.workspace.home import create
 from flows.workspace.params_file import edited, parse_setting
+from tasks.engine.execute import execute, key_of
+from tasks.engine.stamps import write_stamps
+from tasks.graph import GATHERS, jobs
+from tasks.params import load_params
 
 
 def command(folder, *words, status=0, env=None):
@@ -20,6 +25,20 @@ def command(folder, *words, status=0, env=None):
 
 def change(folder, *settings):
     (folder / "params.yaml").write_text(edited(folder / "params.yaml", list(map(parse_setting, settings)))[0])
+
+
+def run_here(folder, target="report"):
+    """Run the stages up to one, or to the last of a kind, in this process and with no DVC. Returns those that ran."""
+    params, ran = load_params(folder), []
+    stages = [(name, job) for name, job in jobs(params).items() if job.kind != "stamp"]
+    last = max(at for at, (name, job) in enumerate(stages) if target in (name, job.kind))
+    with contextlib.chdir(folder):
+        write_stamps(params, folder)
+        for _, job in stages[: last + 1]:
+            if job.kind in GATHERS or not job.record.exists() or read_json(job.record)["key"] != key_of(job, params):
+                execute(job, folder)
+                ran.append(job)
+    return ran
 
 
 def stale(folder):

@@ -4,7 +4,15 @@ import string
 
 import torch
 from diffusers import AutoencoderKL, PNDMScheduler, UNet2DConditionModel
-from transformers import CLIPTextConfig, CLIPTextModel, CLIPTokenizer
+from transformers import (
+    AutoConfig,
+    AutoModelForObjectDetection,
+    CLIPTextConfig,
+    CLIPTextModel,
+    CLIPTokenizer,
+    ResNetConfig,
+    RTDetrResNetConfig,
+)
 
 
 def write_stable_diffusion(folder):
@@ -64,4 +72,25 @@ def write_released(base, folder):
         "num_inference_steps": 3,
     }
     (folder / "generation_config.json").write_text(json.dumps(config))
+    return folder
+
+
+def write_detector(model_type, folder, names=("cat", "Blue", "dog", "red")):
+    """A transformers detector of one architecture, tiny and random."""
+    stages = {"depths": [1] * 4, "hidden_sizes": [16, 16, 32, 32], "embedding_size": 16, "layer_type": "basic"}
+    shape = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 2, "encoder_ffn_dim": 32, "decoder_ffn_dim": 32}
+    shape |= {"encoder_attention_heads": 2, "decoder_attention_heads": 2, "num_queries": 12, "dropout": 0.0}
+    if model_type == "detr":
+        shape["backbone_config"] = ResNetConfig(**stages, out_indices=[3])
+    else:
+        shape["backbone_config"] = RTDetrResNetConfig(**stages, out_indices=[2, 3, 4])
+        shape |= {"encoder_in_channels": [16, 32, 32], "encoder_hidden_dim": 32, "decoder_in_channels": [32] * 3}
+        shape |= {"num_denoising": 8}
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(model_type, id2label=dict(enumerate(names)), **shape)
+    model = AutoModelForObjectDetection.from_config(config).train()
+    with torch.no_grad():  # A checkpoint's batch norms have statistics.
+        for _ in range(20):
+            model(torch.rand(2, 3, 64, 64))
+    model.save_pretrained(folder)
     return folder

@@ -83,3 +83,10 @@ def load_yaml(path: Path, kind: str = "safe") -> Any:
 
 def load_lines(path: Path) -> list[str]:
     return [line.strip() for line in load_text(path).splitlines()]
+
+
+def merged(under: Any, over: Any) -> Any:
+    """`over` laid on `under`, section by section."""
+    if not (isinstance(under, dict) and isinstance(over, dict)):
+        return over
+    return under | {key: merged(under.get(key), value) for key, value in over.items()}

@@ -1,5 +1,7 @@
 """One file of a model that is named by a folder or by a Hugging Face repository."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
@@ -12,6 +14,11 @@ class Unreachable(OSError):
     """A fault of the network, which a run tries again."""
 
 
+def _cached(model: str | Path, name: str) -> str | None:
+    found = try_to_load_from_cache(str(model), name)
+    return found if isinstance(found, str) else None
+
+
 def model_file(model: str | Path, name: str) -> Path:
     """What is cached is used without asking the network."""
     if Path(model).is_dir():
@@ -19,9 +26,17 @@ def model_file(model: str | Path, name: str) -> Path:
             raise InputError(f"{model} has no {name}")
         return Path(model, name)
     try:
-        cached = try_to_load_from_cache(str(model), name)
-        return Path(cached if isinstance(cached, str) else hf_hub_download(str(model), name))
+        return Path(_cached(model, name) or hf_hub_download(str(model), name))
     except LocalEntryNotFoundError:
         raise Unreachable(f"{model} is not on this machine, and could not be downloaded from Hugging Face") from None
     except (HfHubHTTPError, HFValidationError, EntryNotFoundError):
         raise InputError(f"{model} does not exist here, and Hugging Face does not serve its {name}") from None
+
+
+def first_model_file(model: str | Path, names: Sequence[str]) -> Path:
+    """The first of these that the model has. One that is cached comes before any that is not."""
+    cached = [name for name in names if not Path(model).is_dir() and _cached(model, name)]
+    for name in cached or names:
+        with suppress(InputError):
+            return model_file(model, name)
+    raise InputError(f"{model} has no {' or '.join(name for name in names if not name.endswith('.json'))}")

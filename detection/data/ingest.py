@@ -33,7 +33,7 @@ OUTSIDE = "boxes that lay mostly outside their image"
 
 
 @dataclass(frozen=True)
-class _Image:
+class SurveyedImage:
     entry: Entry
     record: Record
     """With its true size, and its boxes in pixels."""
@@ -47,7 +47,7 @@ class _Image:
         return self.entry.path.read_bytes() if self.as_is else read_photo(self.entry.path, stated, pixel_range).data
 
 
-def _in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """In order, with few results waiting at a time. Pillow lets other threads run while it decodes."""
     threads = min(os.cpu_count() or 1, 8)
     with ThreadPoolExecutor(threads) as pool:
@@ -55,7 +55,7 @@ def _in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterat
             yield from pool.map(work, items[start : start + 8 * threads])
 
 
-def _check(source: Source, skip_broken: bool) -> None:
+def check_entries(source: Source, skip_broken: bool) -> None:
     """All that can be refused before an image is opened."""
     missing = [entry for entry in source.entries if entry.path is None]
     names = [entry.record.id for entry in missing]
@@ -120,16 +120,18 @@ def _look(entry: Entry) -> Survey | BrokenImage:
         return error
 
 
-def _surveyed(source: Source, data: Data, thumbnails: Thumbnails, progress: Callable[[int], None]) -> list[_Image]:
+def surveyed(
+    source: Source, data: Data, thumbnails: Thumbnails, progress: Callable[[int], None]
+) -> list[SurveyedImage]:
     """Open every image once."""
     entries = _each_once(source)
-    images = list[_Image]()
+    images = list[SurveyedImage]()
     broken = list[str]()
-    for done, (entry, seen) in enumerate(zip(entries, _in_threads(_look, entries), strict=True), 1):
+    for done, (entry, seen) in enumerate(zip(entries, in_threads(_look, entries), strict=True), 1):
         if isinstance(seen, BrokenImage):
             broken.append(f"{entry.record.id} ({seen.cause})")
         else:
-            images.append(_Image(entry, _placed(entry, seen.size, source), seen.digest, seen.levels, seen.as_is))
+            images.append(SurveyedImage(entry, _placed(entry, seen.size, source), seen.digest, seen.levels, seen.as_is))
             thumbnails.add(images[-1].record, seen.thumbnail)
         progress(done)
     if broken and not (data.skip_broken and images):
@@ -154,7 +156,7 @@ def own_splits(splits: list[str], source: Source) -> list[str]:
     return ["train" if split == only else split for split in splits]
 
 
-def _pixel_range(images: Sequence[_Image], splits: Sequence[str], data: Data, source: Source) -> Range | None:
+def pixel_range_of(images: Sequence[SurveyedImage], splits: Sequence[str], data: Data, source: Source) -> Range | None:
     deep = [(image, split) for image, split in zip(images, splits, strict=True) if image.levels]
     if not deep:
         if data.pixel_range:
@@ -173,7 +175,7 @@ def _pixel_range(images: Sequence[_Image], splits: Sequence[str], data: Data, so
     return low, high
 
 
-def _write_split(out: Path, split: str, header: Header, rows: Iterable[tuple[Record, bytes]]) -> None:
+def write_split(out: Path, split: str, header: Header, rows: Iterable[tuple[Record, bytes]]) -> None:
     waiting = []
     size = 0
     shards = itertools.count()
@@ -230,10 +232,10 @@ def ingest(
     """
     data = data or Data()
     header = Header(tuple(source.categories), source.format)
-    _check(source, data.skip_broken)
+    check_entries(source, data.skip_broken)
     out.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=out) as file:
-        images = _surveyed(source, data, thumbnails := Thumbnails(file), progress)
+        images = surveyed(source, data, thumbnails := Thumbnails(file), progress)
         records = [image.record for image in images]
         digests = [image.digest for image in images]
         groups = find_groups(records, digests, thumbnails, data.group, header.has_logs)
@@ -242,12 +244,12 @@ def ingest(
     recorded = splitter.hold_out(HeldOut.read(held_out) if held_out else HeldOut())
     records = splitter.marked()
     written = dict[str, list[Record]]()
-    header = replace(header, pixel_range=_pixel_range(images, splits, data, source))
+    header = replace(header, pixel_range=pixel_range_of(images, splits, data, source))
     for split in filter(set(splits).__contains__, SPLITS):
         places = [at for at, each in enumerate(splits) if each == split]
         written[split] = [records[at] for at in places]
-        stored = _in_threads(lambda at: images[at].stored(header.pixel_range), places)
-        _write_split(out, split, header, zip(written[split], stored, strict=True))
+        stored = in_threads(lambda at: images[at].stored(header.pixel_range), places)
+        write_split(out, split, header, zip(written[split], stored, strict=True))
     if held_out:
         recorded.write(held_out)
     return _summary(written, header, source)

@@ -102,6 +102,12 @@ def size_of(path: Path) -> tuple[int, int]:
         return 0, 0
 
 
+def thumbnail_of(image: Image.Image, turn: bool = False) -> np.ndarray:
+    image.draft("RGB", (THUMBNAIL_SIDE, THUMBNAIL_SIDE * 2 // 3))
+    image = (ImageOps.exif_transpose(image) if turn else image).convert("RGB")
+    return np.asarray(image.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR, reducing_gap=2.0))
+
+
 def survey(path: Path, stated: tuple[int, int] = (0, 0)) -> Survey:
     """Raises unless the image decodes, and has the size that its labels state, if they state one."""
     with _opening(path):
@@ -110,10 +116,7 @@ def survey(path: Path, stated: tuple[int, int] = (0, 0)) -> Survey:
         as_is = levels is None and _orientation(image) == 1
         if all(stated) and stated != size:
             raise ValueError(f"it is {size[0]}×{size[1]}, but its labels say {stated[0]}×{stated[1]}")
-        image.draft("RGB", (THUMBNAIL_SIDE, THUMBNAIL_SIDE * 2 // 3))
-        image = (ImageOps.exif_transpose(image) if turn else image).convert("RGB")
-        thumbnail = image.resize((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR, reducing_gap=2.0)
-    return Survey(size, bytes_digest(data), np.asarray(thumbnail), levels, as_is)
+        return Survey(size, bytes_digest(data), thumbnail_of(image, turn), levels, as_is)
 
 
 def read_photo(path: Path, stated: tuple[int, int] = (0, 0), pixel_range: Range | None = None) -> Photo:

@@ -20,6 +20,20 @@ Side = Annotated[int, Field(strict=True, ge=32, le=4096)]
 Size = tuple[Side, Side]
 Rule = Literal["equal", "paper"]
 Format = Literal["coco", "voc", "yolo", "kitti", "bdd100k", "huggingface", "nuimages", "nuscenes"]
+BoxFormat = Literal["auto", "xywh", "xyxy", "cxcywh", "polygon"]
+BoxUnits = Literal["auto", "pixels", "fractions", "percent"]
+Share = Annotated[Fraction, Field(gt=0, lt=1)]
+
+
+def with_names_as_text(names: Any) -> Any:
+    """Some datasets name their classes by numbers, which YAML does not read as text."""
+    if isinstance(names, dict):
+        return dict(zip(with_names_as_text(list(names)), with_names_as_text(list(names.values())), strict=True))
+    return [str(name) if type(name) is int else name for name in names] if isinstance(names, list) else names
+
+
+def with_keys_as_text(by_name: Any) -> Any:
+    return {str(name): value for name, value in by_name.items()} if isinstance(by_name, dict) else by_name
 
 
 class NoEffect(ValueError):
@@ -58,9 +72,9 @@ class Data(Settings):
     group: str | None = None
     """A regular expression that finds an image's clip, patient or site in its path. Images with the same match, or
     the same parenthesised parts, stay in one split. Null finds clips by itself."""
-    box_format: Literal["auto", "xywh", "xyxy", "cxcywh", "polygon"] = "auto"
+    box_format: BoxFormat = "auto"
     """What a box's numbers mean, where the file does not show it."""
-    box_units: Literal["auto", "pixels", "fractions", "percent"] = "auto"
+    box_units: BoxUnits = "auto"
     """What they are measured in."""
     first_class: Annotated[int, Field(strict=True)] | None = None
     """If boxes number the classes by their place in the list, the first one's number."""
@@ -103,8 +117,42 @@ class Data(Settings):
         return self
 
 
-class Recipe(Settings):
-    """How long and how fast a model trains."""
+_READING = ("format", "box_format", "box_units", "first_class", "crowds", "pixel_range", "skip_broken")
+
+
+class OutsideSettings(Settings):
+    """Labelled images that were made elsewhere. All of their splits are trained on."""
+
+    path: str
+    """The dataset's folder, zip or annotation file, in any format that ingest reads."""
+    classes: dict[str, str | None] = {}
+    """For each class that has another name in your dataset, that name, such as `{sedan: car}`. Null drops the class's
+    boxes."""
+    format: Literal["auto", Format] = "auto"
+    """Set it if the folder holds labels in several formats."""
+    box_format: BoxFormat = "auto"
+    """What a box's numbers mean, where the file does not show it."""
+    box_units: BoxUnits = "auto"
+    """What they are measured in."""
+    first_class: Annotated[int, Field(strict=True)] | None = None
+    """If boxes number the classes by their place in the list, the first one's number."""
+    crowds: Literal["auto", "ignore", "objects"] = "auto"
+    """Whether boxes marked as crowds are regions to ignore, or single objects. `auto` ignores them, but stops if
+    they look like objects."""
+    pixel_range: tuple[float, float] | None = None
+    """The values of deep images that become black and white. Null takes the dataset's, or else the source's own."""
+    skip_broken: bool = False
+    """Go on without images that are missing or cannot be read."""
+
+    _names_are_text = field_validator("classes", mode="before")(with_names_as_text)
+
+    @property
+    def reading(self) -> Data:
+        return Data(**{key: getattr(self, key) for key in _READING})
+
+
+class Length(Settings):
+    """How long a model trains."""
 
     steps: Count | None = None
     """Gradient steps. Give this or `epochs`, and set the other to null."""
@@ -115,6 +163,24 @@ class Recipe(Settings):
     """Passes over the budget's real images. Extra images do not count, so all arms get equal steps."""
     batch: Count
     """Images in each step."""
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if (self.steps is None) == (self.epochs is None):
+            raise ValueError("give one of steps and epochs, and set the other to null")
+        if self.epochs:
+            self.refuse_changed("steps_images", because="steps is null")
+        return self
+
+    def total_steps(self, real_images: int) -> int:
+        if self.steps is None:
+            return math.ceil((self.epochs or 0) * real_images / self.batch)
+        return round(self.steps * max(real_images / (self.steps_images or real_images), 1) ** 0.5)
+
+
+class Recipe(Length):
+    """How long and how fast a model trains."""
+
     optimizer: Literal["adamw", "sgd", "muon"] = "adamw"
     """The optimiser. SGD has a momentum of 0.9. Muon suits a model that is trained from scratch."""
     lr: Positive
@@ -133,22 +199,9 @@ class Recipe(Settings):
     ema: Annotated[Positive, Field(lt=1)] | None = None
     """The decay of a moving average of the weights, or null. The average is then the result."""
 
-    @model_validator(mode="after")
-    def _one_length(self) -> Self:
-        if (self.steps is None) == (self.epochs is None):
-            raise ValueError("give one of steps and epochs, and set the other to null")
-        if self.epochs:
-            self.refuse_changed("steps_images", because="steps is null")
-        return self
-
     @property
     def lr_scale(self) -> float:
         return float((self.batch / (self.lr_batch or self.batch)) ** (1 if self.optimizer == "sgd" else 0.5))
-
-    def total_steps(self, real_images: int) -> int:
-        if self.steps is None:
-            return math.ceil((self.epochs or 0) * real_images / self.batch)
-        return round(self.steps * max(real_images / (self.steps_images or real_images), 1) ** 0.5)
 
 
 class Augment(Settings):
@@ -163,13 +216,25 @@ class Augment(Settings):
 class Blend(Settings):
     """How an arm's extra images join its real ones."""
 
-    share: Annotated[Fraction, Field(gt=0, lt=1)] | None = None
-    """Their share of the images that a detector sees. Null pools the two, so the share follows their numbers."""
+    share: Share | tuple[Share, ...] | None = None
+    """Their share of the images that a detector sees, or a list of shares to compare. Null pools the two, so the share
+    follows their numbers. The headline is about the first of a list."""
     real_finish: Annotated[Fraction, Field(lt=1)] = 0.0
     """The last part of training, which sees real images alone."""
 
+    @field_validator("share")
+    @classmethod
+    def _whole_percents(cls, share: Any) -> Any:
+        if isinstance(share, tuple) and not 0 < len(share) == len({round(100 * each) for each in share}):
+            raise ValueError("list at least one share, and no two that round to the same percent")
+        return share
+
+    @property
+    def shares(self) -> tuple[float | None, ...]:
+        return self.share if isinstance(self.share, tuple) else (self.share,)
+
     def share_of(self, real_images: int, extra_images: int) -> float:
-        return (self.share or extra_images / (real_images + extra_images)) if extra_images else 0.0
+        return (self.shares[0] or extra_images / (real_images + extra_images)) if extra_images else 0.0
 
 
 class Placing(Settings):

@@ -62,7 +62,7 @@ class Header:
 
     categories: tuple[Category, ...]
     source: str
-    """The format it was read from, or `drawn`, `synthetic` or `pasted`."""
+    """The format it was read from, or `drawn`, `synthetic`, `pasted` or `outside`."""
     pixel_range: tuple[float, float] | None = None
     """If the source's images were deep: the values that are stored as black and white."""
 

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 from torchvision.ops import clip_boxes_to_image
 
 from detection.base.files import atomic_write, write_json
@@ -19,11 +20,10 @@ from detection.base.seeds import seed_for
 from detection.data.geometry import fitted
 from detection.data.record import Record
 from detection.data.views import Example
-from detection.detectors.kind import DetectorSettings
+from detection.detectors.kind import FORMAT_VERSION, DetectorSettings, TrainedSettings
 from detection.detectors.tiles import Prediction, merged, tiles
 from detection.evaluation.detections import Detections
 
-FORMAT_VERSION = 2
 MAX_PER_CLASS = 300
 """Neither COCO's protocol nor LVIS's reads more detections than this for one class in one image."""
 
@@ -38,7 +38,7 @@ def mixed_only_in(backbone: nn.Module, device: str) -> Iterator[None]:
 
     def leave(_module: nn.Module, _input: Any, maps: Any) -> Any:
         torch.set_autocast_enabled(device, False)
-        return {k: v.float() for k, v in maps.items()} if isinstance(maps, dict) else tuple(v.float() for v in maps)
+        return tree_map_only(Tensor, lambda each: each.float() if each.is_floating_point() else each, maps)
 
     with (
         torch.autocast(device, torch.get_autocast_dtype(device), enabled=False),
@@ -56,10 +56,10 @@ class Detector(nn.Module, ABC):
     inference: Any = None
     """Its test-time settings, if its kind has any."""
 
-    def __init__(self, settings: DetectorSettings, class_names: Sequence[str]) -> None:
+    def __init__(self, settings: TrainedSettings, class_names: Sequence[str]) -> None:
         super().__init__()
         self.size = settings.size
-        self._body_lr_factor = settings.backbone.lr_factor
+        self._body_lr_factor = settings.backbone.lr_factor if isinstance(settings, DetectorSettings) else 1.0
         self._keep_aspect = settings.keep_aspect
         self._tile_size = settings.tile_size
         self.class_names = list(class_names)

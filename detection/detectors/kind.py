@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
-from detection.data.settings import Count, Fraction, Jitter, Positive, Recipe, Settings, Size
+from detection.data.settings import Count, Fraction, Jitter, Length, Positive, Recipe, Settings, Size
 
 if TYPE_CHECKING:
     import numpy as np
 
     from detection.detectors.interface import Detector
 
+FORMAT_VERSION = 2
 Fitted = dict[str, tuple[Any, str]]
 """By key, a value and the reason for it."""
 Locate = Callable[[str], str]
@@ -34,8 +35,8 @@ class Backbone(Settings):
     """Its pretrained layers learn at this share of the rate."""
 
 
-class DetectorSettings(Settings):
-    """What every detector has. Defaults are the published sizes."""
+class TrainedSettings(Settings):
+    """What every detector that our loop trains has. Defaults are the published sizes."""
 
     size: Size = (800, 456)
     """Every image is scaled to this width and height."""
@@ -46,26 +47,48 @@ class DetectorSettings(Settings):
     tile_size: Size | None = None
     """Detect in overlapping tiles of this width and height. Null takes each image whole. An object of up to a quarter
     of a tile's side is whole in some tile."""
-    backbone: Backbone = Backbone()
-    start: str | None = None
-    """Your own weights to start from, in place of ImageNet's. Give a detector's folder or a safetensors file."""
     jitter: Jitter = Jitter()
     repeat_threshold: Fraction = 0.0
     """Repeat-factor sampling in every arm, as LVIS recipes have it. 0 turns it off."""
     train: Recipe
 
+    @property
+    def length(self) -> Length:
+        return self.train
+
+
+class DetectorSettings(TrainedSettings):
+    """A detector that stands on an ImageNet backbone."""
+
+    backbone: Backbone = Backbone()
+    start: str | None = None
+    """Your own weights to start from, in place of ImageNet's. Give a detector's folder or a safetensors file."""
+
+
+def following_length(stated: Mapping[str, Any], usual: Length | None) -> dict[str, Any]:
+    """`stated`, with the usual length and batch where it has none of its own."""
+    length = (usual or Length(steps=1000, batch=8)).model_dump(include=set(Length.model_fields))
+    has_own = stated.get("steps") or stated.get("epochs")
+    return {**({"batch": length["batch"]} if has_own else length), **stated}
+
 
 class DetectorKind(ABC):
     name: str
-    """Its name in `detectors`, and that of its section of the settings."""
+    """Its name in `detectors`, and that of its section of the settings; or else a model's `kind` in `models`."""
     title: str
     version: int
     """Raise it when a change alters what training makes."""
-    settings: type[DetectorSettings]
+    settings: type[Settings]
     inference: type[Settings] | None = None
     """Settings that apply only at test time, and so need no retraining."""
+    weight_keys: tuple[str, ...] = ("backbone.weights", "start")
+    """Keys that name weights, which are watched for changes if they are local."""
     config_keys: tuple[str, ...] = ()
     """Keys besides the weights whose value may be a local file, which is then watched for changes."""
+
+    def completed(self, stated: Mapping[str, Any], usual: TrainedSettings | None) -> dict[str, Any]:
+        """For an entry of `models`: its settings, with what it leaves out taken from the `usual` detector's."""
+        return dict(stated)
 
     def blueprint(self, settings: Any, locate: Locate) -> dict[str, Any]:
         """Whatever else `build` needs, as plain data. It is stored with the detector."""
@@ -74,6 +97,12 @@ class DetectorKind(ABC):
     @abstractmethod
     def build(self, settings: Any, class_names: Sequence[str], blueprint: Mapping[str, Any]) -> "Detector":
         """A detector with random weights."""
+
+    def start(self, detector: "Detector", settings: Any, blueprint: Mapping[str, Any], locate: Locate) -> None:
+        """Give a detector from `build` its starting weights."""
+        from detection.detectors.starts import start_from_backbone
+
+        start_from_backbone(self, detector, settings, blueprint, locate)
 
     def fitted(self, settings: Any, boxes: "np.ndarray", most_boxes: int) -> Fitted:
         """For a plan: its own settings that suit objects of these widths and heights [n, 2], in input pixels."""

@@ -74,11 +74,11 @@ def _natural(name: str) -> list[str]:
     return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
 
 
-def bootstrap_weights(records: Sequence[Record], count: int = RESAMPLES) -> tuple[np.ndarray, int]:
-    """[count, images], the same for every detector, and how many blocks were drawn from.
+def blocks_of(records: Sequence[Record]) -> np.ndarray:
+    """Each image's block, from 0. A block is a run of whole groups, in the order of their names.
 
-    A block is a run of whole groups, in the order of their names. Frames that are seconds apart are too unlike for
-    ingest to group them, yet they share a scene, and their names are neighbours.
+    Frames that are seconds apart are too unlike for ingest to group them, yet they share a scene, and their names are
+    neighbours.
     """
     names = [record.group or record.id for record in records]
     sizes = Counter(names)
@@ -86,7 +86,12 @@ def bootstrap_weights(records: Sequence[Record], count: int = RESAMPLES) -> tupl
     counts = np.array([sizes[name] for name in order])
     places = (counts.cumsum() - counts / 2) * BLOCKS // len(names) if len(order) > BLOCKS else range(len(order))
     block_of = dict(zip(order, places, strict=True))
-    _, block = np.unique([block_of[name] for name in names], return_inverse=True)
+    return np.unique([block_of[name] for name in names], return_inverse=True)[1]
+
+
+def bootstrap_weights(records: Sequence[Record], count: int = RESAMPLES) -> tuple[np.ndarray, int]:
+    """[count, images], the same for every detector, and how many blocks were drawn from."""
+    block = blocks_of(records)
     blocks = int(block.max()) + 1
     return rng_for("bootstrap").multinomial(blocks, [1 / blocks] * blocks, count)[:, block].astype(float), blocks
 

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 from detection.base.errors import InputError
 from detection.base.files import atomic_write
-from detection.data.record import Box
+from detection.data.record import Box, Record
 
 SCHEMA = pa.schema(
     [("image_id", pa.string()), ("xyxy", pa.list_(pa.float32())), ("score", pa.float32()), ("label", pa.int32())]
@@ -25,6 +25,15 @@ class Detections:
     """[n, 4], in source pixels."""
     scores: np.ndarray
     labels: np.ndarray
+
+    @classmethod
+    def none(cls, image_id: str) -> "Detections":
+        return cls(image_id, np.zeros((0, 4)), np.zeros(0), np.zeros(0, int))
+
+    def scaled(self, size: tuple[int, int], frame: Record) -> "Detections":
+        """From the pixels of an image of `size` to those of `frame`, whose id they take."""
+        factors = np.tile(np.divide((frame.width, frame.height), size), 2)
+        return Detections(frame.id, self.xyxy * factors, self.scores, self.labels)
 
     def captioned(self, class_names: Sequence[str], least_score: float) -> list[tuple[Box, str]]:
         rows = zip(self.xyxy.tolist(), self.scores.tolist(), self.labels.tolist(), strict=True)

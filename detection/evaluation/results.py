@@ -33,6 +33,10 @@ class Truth:
     lvis: bool
     others: list[Record] = field(default_factory=list)
     """Images of the dataset that are not scored. Detections in them are left out."""
+    dropped: dict[str, int] = field(default_factory=dict)
+
+    def scorer(self, found: Sequence[Detections]) -> Scorer:
+        return Scorer(self.records, found, self.categories, self.lvis)
 
 
 @dataclass(frozen=True)
@@ -267,26 +271,31 @@ def _read(rows: Any, truth: Truth, options: Options, known: dict[str, int]) -> t
     return found, dropped
 
 
+def read_results(
+    truth: Truth, path: Path, options: Options | None = None, known: dict[str, int] | None = None
+) -> tuple[list[Detections], dict[str, int]]:
+    """The detections, and counts of those that were left out. `known` has, by a file's name, its image's place among
+    the truth's records and then its others."""
+    with reading(path, "COCO results"):
+        found, dropped = _read(load_json(path), truth, options or Options(), known or {})
+    return found, {what: count for what, count in dropped.items() if count}
+
+
 def score_results(
     truth: Truth, path: Path, options: Options | None = None, known: dict[str, int] | None = None
 ) -> dict[str, Any]:
-    """`known` has, by a file's name, its image's place among the truth's records and then its others."""
-    with reading(path, "COCO results"):
-        found, dropped = _read(load_json(path), truth, options or Options(), known or {})
-    scores = Scorer(truth.records, found, truth.categories, truth.lvis).scores()
-    return {**scores, "dropped": {what: count for what, count in dropped.items() if count}}
+    found, dropped = read_results(truth, path, options, known)
+    return {**truth.scorer(found).scores(), "dropped": dropped | truth.dropped}
 
 
-def score_files(
-    truth_path: Path, results_path: Path, options: Options | None = None, data: Data | None = None
-) -> dict[str, Any]:
-    """As pycocotools or LVIS's own tool would score them. `data` says how to read the ground truth."""
+def read_truth(path: Path, data: Data | None = None) -> Truth:
+    """A COCO or LVIS file, as pycocotools or LVIS's own tool would take it. `data` says how to read it."""
     categories = list[Category]()
     data = data or Data()
     try:
-        file = read_file(truth_path, categories, data, by_id=True)
+        file = read_file(path, categories, data, by_id=True)
         if data.crowds == "auto":
-            check_crowds({truth_path: file}, categories, masks_only=True)
+            check_crowds({path: file}, categories, masks_only=True)
     except InputError as error:
         raise InputError(re.sub(r"data\.\w+ \(--([\w-]+)\)", r"--truth-\1", str(error))) from None
     records = [
@@ -296,11 +305,15 @@ def score_files(
         for r in file.records
     ]
     records.sort(key=lambda r: (len(r.id) * r.id.isdecimal(), r.id))  # Equal scores rank in the order of image ids.
-    scores = score_results(Truth(records, categories, file.labels, file.is_lvis), results_path, options)
     repeats = sum(len(record.boxes) for record in file.records) - sum(len(record.boxes) for record in records)
     dropped = {
         "boxes of images that the ground truth does not list": file.unlisted,
         "boxes of the ground truth that repeat another exactly": repeats,
     }
-    scores["dropped"] |= {what: count for what, count in dropped.items() if count}
-    return scores
+    return Truth(records, categories, file.labels, file.is_lvis, dropped={k: n for k, n in dropped.items() if n})
+
+
+def score_files(
+    truth_path: Path, results_path: Path, options: Options | None = None, data: Data | None = None
+) -> dict[str, Any]:
+    return score_results(read_truth(truth_path, data), results_path, options)

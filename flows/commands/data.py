@@ -4,22 +4,14 @@ import json
 from argparse import Namespace
 
 from detection.base.errors import InputError
-from detection.base.files import new_folder, write_json, write_text
-from flows.commands.options import with_options
+from detection.base.files import write_text
+from detection.data.settings import Data
+from flows import api
 from flows.messages import counts
 
 
 def ingest(args: Namespace) -> None:
-    from detection.data.formats.detect import read_source
-    from detection.data.ingest import ingest
-    from detection.data.settings import Data
-    from tasks.engine.progress import Progress
-
-    data = with_options(Data(), **{key: getattr(args, key, None) for key in Data.model_fields})
-    with new_folder(args.out) as shards:
-        source = read_source(args.source.resolve(), data, shards.parent)
-        summary = ingest(source, shards, data, Progress("images", len(source.entries)))
-        write_json(shards / "summary.json", summary)
+    summary = api.ingest(args.source, args.out, **{key: getattr(args, key, None) for key in Data.model_fields})
     print(f"{args.out}: {counts(summary)}")
 
 

@@ -17,6 +17,9 @@ def init(args: Namespace) -> None:
     if args.hours and preset not in PLANNED:
         raise InputError(f"--hours: the {preset} preset is not planned, so it takes as long as it takes")
 
+    if len(dict(args.synthetic)) < len(args.synthetic):
+        raise InputError("--synthetic: two sources have the same name")
+
     def first_plan() -> None:
         from flows.running.planning import plan_workspace
         from flows.workspace.plan_file import PlanRecord
@@ -27,7 +30,7 @@ def init(args: Namespace) -> None:
         except InputError as error:  # The remedy is often a key of params.yaml, so the workspace must stay.
             print(f"Not planned yet: {error}\nPut that right. `geodiffusion plan` or the first run then plans it.")
 
-    create(args.dir, preset, args.data, *[first_plan] if preset in PLANNED else [])
+    create(args.dir, preset, args.data, first_plan if preset in PLANNED else lambda: None, dict(args.synthetic))
     print(f"Made the workspace {args.dir}. Its settings are in params.yaml; start it there with `geodiffusion run`.")
 
 

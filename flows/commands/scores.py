@@ -1,26 +1,35 @@
-"""`geodiffusion evaluate`."""
+"""`geodiffusion evaluate` and `geodiffusion compare`."""
 
 import json
 from argparse import Namespace
+from dataclasses import asdict
+from typing import Any
 
-from detection.data.settings import Data
-from detection.data.shards import splits_in
-from detection.evaluation.results import Options, score_files
-from flows.commands.options import with_options
-from flows.workspace.artifacts import resolve, stale_notice
+from flows import api
 from tasks.inspection.describe import as_text
+
+READING = ("box_format", "box_units", "first_class")
+
+
+def _options(args: Namespace, *more: str) -> dict[str, Any]:
+    keys = ("split", *READING, *(f"truth_{key}" for key in (*READING, "crowds")), *more)
+    return {key: getattr(args, key) for key in keys}
 
 
 def evaluate(args: Namespace) -> None:
-    options = Options(args.box_format, args.box_units, args.first_class)
-    if args.truth.is_file() and not splits_in(args.truth):
-        given = {key: getattr(args, f"truth_{key}") for key in ("box_format", "box_units", "first_class", "crowds")}
-        results = args.detections / "detections.json" if args.detections.is_dir() else args.detections
-        scores = score_files(args.truth, results, options, with_options(Data(), **given))
-    else:
-        from tasks.inspection.rescore import score_on_shards
-
-        shards = resolve(args.truth)
-        found = args.detections if args.detections.exists() else resolve(args.detections).path
-        scores = score_on_shards(shards, found, args.split, options) | stale_notice([shards.path, found])
+    scores = api.evaluate(args.truth, args.detections, **_options(args))
     print(json.dumps(scores) if args.json else as_text(scores))
+
+
+def compare(args: Namespace) -> None:
+    options = _options(args, "metric", "classes", "smallest_gain", "group")
+    found = api.compare(args.truth, args.baseline, args.candidate, **options)
+    if args.json:
+        print(json.dumps(asdict(found)))
+        return
+    print(found.sentence)
+    print(
+        f"The baseline scores {found.baseline:.1f} and the candidate {found.candidate:.1f}, over {found.pairs} "
+        f"pair{'s' * (found.pairs > 1)} of files and {found.images} images."
+    )
+    print(*found.caveats, *(f"Left out: {count} {what}." for what, count in found.dropped.items()), sep="\n")

@@ -12,7 +12,7 @@ from detection.base.files import read_json
 from flows.running.staleness import Planned
 from tasks.engine.digests import differences
 from tasks.engine.precision import precision_of_pairs
-from tasks.engine.sources import DETECTOR_SECTIONS, data_path, located
+from tasks.engine.sources import DETECTOR_SECTIONS, about_source, data_path, located, source_path
 from tasks.graph import Job
 from tasks.params import Params, load_params
 from tasks.verdict.failed import GENERATOR_FAILED, PICTURES, failure, stop_message
@@ -115,13 +115,19 @@ def check_precision(params: Params, plan: Sequence[Planned]) -> None:
 
 
 def check_stale(params: Params, stale: Sequence[Planned], workspace: Path) -> None:
+    from detection.data.formats.detect import check_dataset  # Imported here because it is slow.
+
     jobs = [stage.job for stage in stale if stage.job]
     if params.runtime.dask:
         _check_dask(params.runtime.dask)
     if any(job.kind == "ingest" for job in jobs) and (path := data_path(params, workspace)):
-        from detection.data.formats.detect import check_dataset  # Imported here because it is slow.
-
         check_dataset(path)  # DVC deletes the shards before it runs the stage.
+    for name in (str(job.arm) for job in jobs if job.kind == "source"):
+        path = source_path(params, name, workspace)
+        try:
+            check_dataset(path)
+        except InputError as error:
+            raise about_source(name, error) from None
     locate = partial(located, workspace=workspace)
     try:
         if any(job.kind == "finetune" for job in jobs) and params.generator.released:
@@ -132,6 +138,6 @@ def check_stale(params: Params, stale: Sequence[Planned], workspace: Path) -> No
         raise InputError(f"params.yaml: {error}") from None
     for section in dict.fromkeys(job.detector or job.kind for job in jobs if job.kind in ("train", "judge")):
         try:
-            DETECTOR_SECTIONS[section].check(getattr(params, section), locate)
+            (DETECTOR_SECTIONS.get(section) or params.kind_of(section)).check(params.detector(section), locate)
         except InputError as error:
-            raise InputError(f"params.yaml: {section}.{error}") from None
+            raise InputError(f"params.yaml: {'models.' * (section in params.models)}{section}.{error}") from None

@@ -46,6 +46,11 @@ def measure(jobs: Iterable[Job | None], params: Params, data: Preview, workspace
     return speeds
 
 
+def untimed_lines(params: Params) -> list[str]:
+    commands = [name for name in params.detectors if params.kind_of(name).name == "command"]
+    return [f"The command {name} was not timed: Faster R-CNN's speed stands in for it." for name in commands]
+
+
 def estimate(workspace: Path, stale: Sequence[Planned], planned: int) -> dict[str, Any]:
     params = load_params(workspace)
     lanes = lanes_for(params.runtime, usable_gpus(params.runtime))
@@ -61,6 +66,7 @@ def estimate(workspace: Path, stale: Sequence[Planned], planned: int) -> dict[st
     return {
         "hours": wall_seconds(costs, {stage.name: stage.after for stage in stale}, lanes) / 3600,
         "side_by_side": lanes,
+        "notes": untimed_lines(params),
         "stage_hours": {kind: seconds / 3600 for kind, seconds in kinds.items()},
         "disk_gb": 2 * sum(cost.bytes for cost in costs.values()) / 1e9,  # Once in artifacts/, and once in DVC's cache.
         "free_gb": shutil.disk_usage(workspace).free / 1e9,
@@ -73,4 +79,5 @@ def estimate_lines(figures: dict[str, Any]) -> list[str]:
         f"About {figures['hours']:.3g} hours ({duration(figures['hours'] * 3600)}), "
         f"{figures['side_by_side']} stages at a time, and {figures['disk_gb']:.3g} GB of disk "
         f"({figures['free_gb']:.0f} GB free).",
+        *figures["notes"],
     ]

@@ -24,7 +24,6 @@ from flows.running.prefect_adapter import release, when_done
 from flows.running.repro import BadInput, Run, repro
 from flows.running.staleness import Planned
 from flows.workspace.dvc_adapter import open_pipeline
-from tasks.arms import ARMS
 from tasks.engine.digests import is_whole
 from tasks.engine.progress import PREFIX, duration
 from tasks.engine.runtime import Runtime
@@ -77,7 +76,7 @@ def _waits(stages: Sequence[Planned]) -> dict[str, set[str]]:
     names = {stage.job: stage.name for stage in stages}
     waits = {stage.name: set(stage.after) & {other.name for other in stages} for stage in stages}
     for name, job in ((stage.name, stage.job) for stage in stages):
-        if job and job.twin and job.twin in names and ARMS[str(job.arm)].generator == "all":
+        if job and job.twin and job.twin in names and job.arm != "subset":
             waits[name].add(names[job.twin])
     return waits
 
@@ -132,7 +131,7 @@ def _schedule(stages: Sequence[Planned], run: Run, params: Params, pool: Pool) -
         except Exception as error:
             failures.append(str(error) if isinstance(error, InputError) else f"{name} failed: {error}")
             say(f"        {name} failed")
-            if name == "trial":
+            if name == "trial" or name.startswith("source@"):  # These are quick to put right, and the rest is not.
                 todo.clear()
         else:
             done[name] = future

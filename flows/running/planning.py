@@ -10,13 +10,13 @@ from detection.base.documents import parse_yaml
 from detection.base.errors import first_few
 from detection.base.files import write_text
 from detection.data.fingerprint import fingerprint
-from flows.running.estimate import measure
+from flows.running.estimate import measure, untimed_lines
 from flows.running.gpus import lanes_for, usable_gpus
 from flows.running.staleness import check_upgraded, make_plan
 from flows.workspace.dvc_file import keep_in_step
 from flows.workspace.params_file import inline
 from flows.workspace.plan_file import PlanRecord, draft_of, planned_text, settings_digest
-from tasks.arms import ARMS
+from tasks.arms import arm_named
 from tasks.engine.digests import digest_of
 from tasks.engine.progress import duration
 from tasks.engine.runtime import core_count
@@ -43,6 +43,7 @@ UNTIMED = (
     "paste",
     "repeat",
     "audit",
+    "sources",
     "check",
 )
 """Sections on which no speed depends."""
@@ -75,7 +76,8 @@ class Outcome:
 
     def lines(self) -> list[str]:
         params = self.plan.draft.params
-        used = {*params.detectors, *(section for arm in params.arms for section in ARMS[arm].sections)} - {"judge"}
+        used = {*params.detectors, *(section for arm in params.arms for section in arm_named(arm).sections)}
+        used = (used | {self.plan.draft.lead(params.detectors)}) - {"judge"}
         said = [f"The plan, for {self.sizes.train} training images and {self.sizes.held_out} held-out ones:"]
         order = list(Params.model_fields)
         for key, choice in sorted(self.plan.draft.choices.items(), key=lambda item: order.index(item[0].split(".")[0])):
@@ -89,6 +91,7 @@ class Outcome:
         said.append(
             f"The run will take about {self.plan.hours:.2g} hours ({duration(self.plan.hours * 3600)}), {where}."
         )
+        said += untimed_lines(params)
         if not self.plan.is_enough:
             needed = math.ceil(self.plan.hours * 100) / 100
             said.append(

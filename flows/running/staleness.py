@@ -15,7 +15,7 @@ from flows.workspace.dvc_file import DvcFile, NeedsUpgrade, keep_in_step
 from tasks.engine.digests import differences, is_whole
 from tasks.engine.scratch import STATE
 from tasks.engine.stamps import fresh_stamps, outdated, settings_read
-from tasks.graph import CONTENTS, STAGES, STAMP, Job
+from tasks.graph import CONTENTS, STAGES, STAMP, VERSIONS, Job, declared_as
 from tasks.params import Params, load_params
 
 UNFINISHED_UPGRADE = STATE / "upgrades/unfinished"
@@ -59,17 +59,20 @@ def describe_input(path: Path) -> str:
     return PARTS.get(path.name, "the budget's images or their labels")
 
 
-def _describe_stamp(stamp: Path, job: Job, record: Mapping[str, object]) -> str:
+def _describe_stamp(stamp: Path, record: Mapping[str, object], params: Params) -> str:
     about, _, name = stamp.name.partition("-")
     if about == "version":
+        name = declared_as(name, params)
         then = dict(record.get("declared_versions") or {}).get(name, 1)  # type: ignore[call-overload]
-        if then != job.versions[name]:
-            return f"this release makes {name} differently (version {then} to {job.versions[name]})"
+        if then != VERSIONS[name]:
+            return f"this release makes {name} differently (version {then} to {VERSIONS[name]})"
         return f"the code of {name} or watch_source has changed"
     if about == "settings":
         return "its settings have changed"
     sources = {"data": "the dataset has changed", "upgrades": "the workspace was upgraded"}
-    return sources.get(name, f"the local files that {name} names have changed")
+    if name.startswith("arm-"):
+        return f"the source {name.removeprefix('arm-')} has changed"
+    return sources.get(name, f"the local files that {name.removeprefix('test-')} names have changed")
 
 
 def own_changes(
@@ -93,7 +96,7 @@ def own_changes(
     if job and record and not stage.frozen:
         for stamp in (path for path in job.stamps if path in stamps and path.name.startswith("version-")):
             if not pipeline.was_made_from(name, stamp, stamps[stamp]):  # Its entry may differ in much else too.
-                return [_describe_stamp(stamp, job, record)]
+                return [_describe_stamp(stamp, record, params)]
     if not stage.frozen:
         keys = (
             [key for key, _, _ in differences(record["settings"], settings_read(job, params))] if job and record else []
@@ -110,7 +113,7 @@ def own_changes(
         elif changes.settings:
             said.append(f"{first_few(changes.settings, 3)} changed in params.yaml")
         said += [
-            _describe_stamp(p, job, record) for p in moved if job and not (keys and p.name.startswith("settings-"))
+            _describe_stamp(p, record, params) for p in moved if job and not (keys and p.name.startswith("settings-"))
         ]
         said += [f"{describe_input(path)} changed" for path in changes.inputs if not (job and path.parent == STAMP)]
         said += ["it runs every time"] * stage.always_runs

@@ -15,7 +15,7 @@ from detection.base.errors import InputError, first_few
 from detection.base.files import write_text
 from flows.workspace.params_file import end_of
 from tasks.arms import ARMS
-from tasks.graph import HELD_OUT, OPTIONAL, STAMP, VERSIONS, Entry, entries
+from tasks.graph import HELD_OUT, STAMP, VERSIONS, Entry, entries
 from tasks.params import Params
 
 OPENING = """\
@@ -37,7 +37,7 @@ LISTS: dict[str, list[Any]] = {
         "artifacts/report/previews",
     ],
 }
-OUR_NAMES = {entry.name for entry in entries(list(ARMS), audit=True, optional=OPTIONAL)}
+OUR_NAMES = {entry.name for entry in entries(list(ARMS), audit=True, optional=())}
 USERS_FIELDS = ("desc", "frozen")
 
 
@@ -57,14 +57,14 @@ class Shape:
 
     @classmethod
     def of(cls, params: Params) -> "Shape":
-        return cls(
-            [name for name in ARMS if name in params.arms], "audit" in params.model_fields_set, params.optional_stages
-        )
+        return cls(params.compared_arms, "audit" in params.model_fields_set, params.optional_stages)
 
     def covers(self, params: Params) -> bool:
         """Optional stages read the baseline or are read themselves, so none can stay that is not asked for."""
         has_audit = self.audit or not params.audit.by
-        return set(params.arms) <= set(self.arms) and has_audit and self.optional == params.optional_stages
+        listed = set(params.compared_arms)
+        has_arms = listed <= set(self.arms) <= listed | (set() if "choose" in self.optional else ARMS.keys())
+        return has_arms and has_audit and self.optional == params.optional_stages
 
 
 def _definition(entry: Entry, shape: Shape) -> dict[str, Any]:
@@ -72,7 +72,7 @@ def _definition(entry: Entry, shape: Shape) -> dict[str, Any]:
     if job.kind == "stamp":
         return {"cmd": job.command, "always_changed": True, "outs": [str(STAMP)]}
     inputs = [*job.stamps, *(job.watched(name, "${evaluate.split}") for name in job.stage.reads)]
-    inputs += [job.aim] * (job.kind == "sample" and "aim" in shape.optional)
+    inputs += job.inputs_from(shape.optional, "${budgets[0]}").values()
     outputs: list[Any] = [str(path) for path in (job.output, job.record, job.contents) if path]
     if job.kind == "ingest":
         outputs.append({str(HELD_OUT): {"cache": False, "persist": True}})
@@ -136,6 +136,7 @@ class DvcFile:
             meta = self._stages["stamp"]["meta"]
             self.shape = Shape(list(meta["arms"]), bool(meta["audit"]), list(meta["optional"]))
             self.versions = dict(meta["versions"])
+        self._our_names = OUR_NAMES | (_definitions(self.shape).keys() if self.shape else set())
 
     @classmethod
     def read(cls, folder: Path) -> "DvcFile":
@@ -178,7 +179,7 @@ class DvcFile:
         )
         lines = self._text.splitlines(keepends=True)
         for key, node in stages.value:
-            if key.value in OUR_NAMES:
+            if key.value in self._our_names:
                 continue
             own = {key.value: self._stages.get(key.value)}
             first = key.start_mark.line
@@ -193,6 +194,8 @@ class DvcFile:
 
     def rendered(self, shape: Shape) -> str:
         ours = [_dumped({name: self._with_users_fields(name, stage)}) for name, stage in _definitions(shape).items()]
+        if taken := sorted(_definitions(shape).keys() & self._stages.keys() - self._our_names):
+            raise InputError(f"dvc.yaml has a stage of yours named {taken[0]}, which we now need: rename it")
         stages = textwrap.indent("\n".join([*ours, *self._users_stages()]), "  ")
         rest = {key: value for key, value in self._data.items() if key != "stages"}
         for key, items in LISTS.items():

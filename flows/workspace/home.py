@@ -3,7 +3,7 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -27,16 +27,15 @@ def git(folder: Path, *args: str, check: bool = True) -> bool:
     return not done.returncode
 
 
-def _fill(folder: Path, preset: str, data: Path | None, prepare: Callable[[], None]) -> None:
+def _fill(folder: Path, preset: str, text: str, prepare: Callable[[], None]) -> None:
     # Imported here because they are slow, and only a new workspace needs them.
     from detection.data.splits import HeldOut
     from flows.workspace import dvc_adapter
     from flows.workspace.dvc_file import DvcFile, Shape
-    from flows.workspace.presets import preset_text
     from tasks.graph import HELD_OUT
     from tasks.params import load_params
 
-    write_text(folder / "params.yaml", preset_text(preset, data))
+    write_text(folder / "params.yaml", text)
     write_text(folder / "dvc.yaml", DvcFile().rendered(Shape.of(load_params(folder))))
     write_text(folder / ".gitignore", f"/artifacts/\n/{STATE}/\n/dvc_plots/\n")
     HeldOut().write(folder / HELD_OUT)
@@ -51,23 +50,34 @@ def _fill(folder: Path, preset: str, data: Path | None, prepare: Callable[[], No
     git(folder, *author, "commit", "--no-gpg-sign", "-m", f"Start an experiment from the {preset} preset")
 
 
-def create(folder: Path, preset: str, data: Path | None, prepare: Callable[[], None] = lambda: None) -> None:
+def create(
+    folder: Path,
+    preset: str,
+    data: Path | None,
+    prepare: Callable[[], None] = lambda: None,
+    sources: Mapping[str, Path] | None = None,
+) -> None:
     """`prepare` may change the new workspace before its first commit."""
     from detection.data.formats.detect import check_dataset
     from detection.data.formats.folder import root_of
+    from flows.workspace.presets import preset_text
 
     check_empty(folder)
     if not shutil.which("git"):
         raise InputError("git is not installed, and a workspace is a git repository")
-    if data is not None:
-        data = data.expanduser().resolve()
-        if folder.resolve().is_relative_to(root_of(data)):
-            raise InputError(f"{folder} is inside the dataset {data}: choose a place outside it")
-        check_dataset(data)
-    elif preset not in FOR_DRAWN_SCENES:
+    if data is None and preset not in FOR_DRAWN_SCENES:
         raise InputError(f"the {preset} preset needs a dataset: give --data PATH")
+
+    def checked(path: Path) -> Path:
+        path = path.expanduser().resolve()
+        if folder.resolve().is_relative_to(root_of(path)):
+            raise InputError(f"{folder} is inside the dataset {path}: choose a place outside it")
+        check_dataset(path)
+        return path
+
+    text = preset_text(preset, data and checked(data), {name: checked(path) for name, path in (sources or {}).items()})
     try:
-        _fill(folder, preset, data, prepare)
+        _fill(folder, preset, text, prepare)
     except BaseException:  # The folder was empty, and must be so again for a second try.
         for part in folder.glob("*"):
             shutil.rmtree(part) if part.is_dir() else part.unlink()

@@ -39,8 +39,8 @@ def inline(value: Any) -> str:
     yaml = _yaml("safe")
     text = io.StringIO()
     yaml.default_flow_style = True
-    yaml.dump([value], text)
-    written = text.getvalue().strip()[1:-1]
+    yaml.dump({"v": value}, text)  # In a list, a section with one key would lose its braces.
+    written = text.getvalue().strip()[len("{v: ") : -1]
     return json.dumps(value) if "\n" in written else written
 
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal, get_args, get_origin
 
-from detection.data.settings import Settings
+from detection.data.settings import OutsideSettings, Settings
+from detection.detectors import MODEL_KINDS
 from flows.workspace.params_file import commented, inline
 from tasks.params import Params
 
@@ -144,4 +145,9 @@ def settings_page() -> str:
     parts += [_row(key.name, key) for key in keys if not key.section]
     for key in (key for key in keys if key.section):
         parts += [f"\n## `{key.name}`\n", f"{key.meaning}\n", head, *_rows(key.section, "", f"{key.name}.", described)]
+    entries: dict[str, type[Settings]] = {"An entry of `sources`": OutsideSettings}
+    entries |= {f"An entry of `models`, of the kind `{name}`": kind.settings for name, kind in MODEL_KINDS.items()}
+    for title, section in entries.items():
+        meaning = " ".join(str(section.__doc__).split())
+        parts += [f"\n## {title}\n", f"{meaning}\n", head, *_rows(section, "", "models.NAME.", described)]
     return "\n".join(parts) + "\n"

@@ -96,7 +96,7 @@ class _Outcome:
 def _outdated(survey: Survey) -> dict[str, str]:
     found = {}
     for name, job in survey.jobs.items():
-        for part, now in job.versions.items():
+        for part, now in job.versions(survey.params).items():
             if (then := survey.file.versions.get(part, now)) != now:
                 found[name] = f"this release makes {part} differently (version {then} to {now})"
     return found
@@ -108,7 +108,7 @@ def _reruns(survey: Survey, outdated: dict[str, str], same: set[Path], exact: bo
     for name, job in survey.jobs.items():
         why = survey.unfinished.get(name) or outdated.get(name)
         for read, maker in survey.makers(name).items():
-            path = job.audit if read == "audit" else job.watched(read, survey.params.evaluate.split)
+            path = job.optional_inputs(survey.params).get(read) or job.watched(read, survey.params.evaluate.split)
             if not why and maker in reruns and path not in same:
                 known = exact and path.is_relative_to(CONTENTS)
                 why = f"{describe_input(path)} will change" if known else f"it follows {maker.split('@')[0]}"

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from copy import copy
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
+from detection.base.files import read_json
 from detection.data.settings import Blend, Settings
 
 if TYPE_CHECKING:
@@ -26,7 +28,7 @@ class Additions:
 
 
 class Arm:
-    """Unless it is the baseline or has a generator, an arm gets a stage of its own name, which calls `make`."""
+    """Unless it is the baseline, a source or a generator's, an arm gets a stage of its own name, which calls `make`."""
 
     name: str
     version: int
@@ -38,7 +40,7 @@ class Arm:
     note: str = ""
     """What a reader of the report must know of it."""
     style: tuple[str, str, str] = ("#999999", "x", ":")
-    """Its curve's colour, marker and line, in matplotlib's terms."""
+    """Its curve's colour, marker and line, in matplotlib's terms. With no colour, it gets a spare one."""
     role: Literal["baseline", "candidate", "rival"] = "rival"
     """Every arm is compared with the baseline, and every candidate with every rival."""
     settings: type[Settings] | None = None
@@ -49,6 +51,34 @@ class Arm:
     """If a generator makes its images: which real images that learns from."""
     twin: str | None = None
     """An arm whose work at a budget of 100% is the same as this one's."""
+    is_outside = False
+    """Its images were made elsewhere."""
+    is_variant = False
+    """It changes the generator's sections, as `variants` says."""
+    is_audited = False
+    """`audit.by` checks its labels."""
+    percent: int | None = None
+    """If it is another arm at a further share from `mix.share`: that share."""
+
+    def at(self, percent: int) -> Self:
+        other = copy(self)
+        other.name = f"{self.name}_at_{percent}"
+        other.title = f"{self.title} at {percent}%"
+        other.subject = f"{self.subject or self.title} at a share of {percent}%"
+        other.note = ""
+        other.twin = None
+        other.percent = percent
+        return other
+
+    @property
+    def home(self) -> str:
+        """The arm whose stages make its images."""
+        return self.name.removesuffix(f"_at_{self.percent}")
+
+    @property
+    def declared(self) -> str:
+        """The name under which its version is declared."""
+        return self.home
 
     @property
     def sections(self) -> list[str]:
@@ -61,14 +91,23 @@ class Arm:
 
     def mixing(self, params: Params) -> dict[str, Any]:
         """The settings that `additions` reads. Changing them retrains only the arms that list them."""
-        return {"mix": params.at("mix")} if self.adds_images else {}
+        audit = {"audit": params.audit.applied} if self.is_audited else {}
+        return {"mix": params.for_arm(self.name).at("mix"), **audit} if self.adds_images else {}
 
     def additions(self, context: StageContext) -> Additions:
         from detection.data.shards import Shards
 
         if not self.adds_images:
             return Additions()
-        return Additions(Shards(context.input("samples"), "train"), context.params.mix)
+        images = Shards(context.job.added_images, "train")
+        action = self.is_audited and context.params.audit.applied
+        doubts = read_json(context.job.audit / "doubts.json") if action else {}
+        if action == "drop":
+            images = images.where(lambda record: record.id not in doubts)
+            dropped = {"images that the audit doubted": len(doubts)}
+        else:
+            dropped = {"regions that the audit doubted": sum(map(len, doubts.values()))}
+        return Additions(images, context.params.mix, doubts, dropped=dropped if doubts else {})
 
     def extra_images(self, params: Params, real_images: int) -> int:
         """About how many it adds, for the estimate."""

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from detection.base.files import read_json
-from tasks.arms.base import Additions, Arm
+from tasks.arms.base import Arm
 
 if TYPE_CHECKING:
-    from tasks.engine.context import StageContext
     from tasks.params import Params
 
 
@@ -16,26 +14,11 @@ class Generated(Arm):
     version = 1
     role = "candidate"
     adds_images = True
+    is_audited = True
 
     @property
     def sections(self) -> list[str]:
         return ["generator", "finetune", "layouts", "sampler", "mix", "judge", "fidelity"]
-
-    def mixing(self, params: Params) -> dict[str, Any]:
-        return {"mix": params.at("mix"), "audit": params.audit.applied}
-
-    def additions(self, context: StageContext) -> Additions:
-        from detection.data.shards import Shards
-
-        images = Shards(context.input("samples"), "train")
-        action = context.params.audit.applied
-        doubts = read_json(context.job.audit / "doubts.json") if action else {}
-        if action == "drop":
-            images = images.where(lambda record: record.id not in doubts)
-            dropped = {"images that the audit doubted": len(doubts)}
-        else:
-            dropped = {"regions that the audit doubted": sum(map(len, doubts.values()))}
-        return Additions(images, context.params.mix, doubts, dropped=dropped if doubts else {})
 
     def extra_images(self, params: Params, real_images: int) -> int:
         return real_images * params.layouts.copies(real_images) + sum(params.layouts.images_of.values())
@@ -59,6 +42,22 @@ class Full(Generated):
     style = ("#d55e00", "^", "--")
     generator = "all"
     twin = "subset"
+
+
+class Variant(Subset):
+    """The `subset` arm with other settings. It shares that arm's generator if they leave fine-tuning alone."""
+
+    PREFIX = "subset_"
+    SECTIONS = ("generator", "finetune", "layouts", "sampler")
+    declared = "subset"
+    is_variant = True
+    note = ""
+    style = ("", "P", "-")
+    twin = "subset"
+
+    def __init__(self, name: str) -> None:
+        self.name = self.title = name
+        self.subject = f"synthetic data from {name}"
 
 
 ARMS = [Subset(), Full()]

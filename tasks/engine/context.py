@@ -8,7 +8,7 @@ from detection.base.files import read_json
 from detection.data.shards import Shards
 from tasks.engine.sources import located
 from tasks.engine.stamps import settings_read
-from tasks.graph import Job
+from tasks.graph import GATHERS, Job
 from tasks.params import Params
 
 Summary = dict[str, Any]
@@ -62,5 +62,7 @@ class StageContext:
 
 
 def context_for(job: Job, params: Params, workspace: Path, scratch: Path) -> StageContext:
-    watched: Any = _Watched(params, {"runtime", *(key.split(".")[0] for key in settings_read(job, params))})
+    read = settings_read(job, params)
+    params = params if job.kind in GATHERS else params.for_arm(job.arm)
+    watched: Any = _Watched(params, {"runtime", *(key.split(".")[0] for key in read)})
     return StageContext(job, watched, workspace, scratch / "out", scratch / "checkpoints", params)

@@ -43,7 +43,7 @@ def key_of(job: Job, params: Params) -> str:
         {
             "job": [job.kind, job.detector, job.budget or 100, job.draw, job.seed],
             "settings": settings_read(job, params),
-            "stamps": [path.read_text() for path in job.stamps],
+            "stamps": [path.read_text() for path in job.stamps if not path.name.startswith("settings-own-")],
             "inputs": inputs,
         }
     )
@@ -89,7 +89,8 @@ def _compute(job: Job, params: Params, workspace: Path, scratch: Path, key: str)
         shutil.rmtree(out, ignore_errors=True)
         (scratch / "record.json").unlink(missing_ok=True)
     out.mkdir(exist_ok=True)
-    processes = params.runtime.processes if job.stage.gpus == "processes" else 1
+    is_command = job.detector and params.kind_of(job.detector).name == "command"  # It uses its GPUs as it likes.
+    processes = params.runtime.processes if job.stage.gpus == "processes" and not is_command else 1
     arguments = (job, params.model_dump(exclude_unset=True), workspace, scratch)
     with _clock(scratch / "seconds.json"):
         if processes == 1:
@@ -106,7 +107,8 @@ def _compute(job: Job, params: Params, workspace: Path, scratch: Path, key: str)
         "key": key,
         "digest": digest,
         "summary_digest": file_digest(out / "summary.json"),
-        "declared_versions": job.versions,
+        "declared_versions": job.versions(params),
+        "stamps": {path.name: path.read_text() for path in job.stamps},
         "source_digest": code_digest(job.kind),
         "settings": settings_read(job, params),
         "seconds": round(read_json(scratch / "seconds.json"), 1),
@@ -126,6 +128,7 @@ def _check_stamps(job: Job, params: Params, workspace: Path) -> None:
 def _check_inputs(job: Job, workspace: Path) -> None:
     """`geodiffusion run` has checked them already, but plain DVC has not."""
     makers = {job.upstream(name) for name in job.stage.reads} | ({Job("ingest")} if job.stage.reads else set())
+    makers |= {job.images_maker} if "samples" in job.stage.reads else set()
     for maker in filter(None, makers):
         if not is_whole(maker, Path(), workspace):
             raise InputError(f"{maker.output} is damaged or missing: `geodiffusion run` makes it again")
@@ -151,7 +154,7 @@ def execute(job: Job, workspace: Path) -> None:
         # DVC would record the new values against the old result.
         if settings_read(job, load_params(Path())) != settings_read(job, params):
             raise InputError("params.yaml changed while the stage ran: run again")
-        if job.kind == "ingest":
+        if job.kind in ("ingest", "source"):
             _check_stamps(job, params, workspace)  # It may hold some of the old data and some of the new.
         publish(out, job)
         write_contents(job, (STAMP / "source-data").read_text())

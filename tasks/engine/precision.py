@@ -11,7 +11,7 @@ from tasks.params import Params
 
 def precision_of_pairs(job: Job, params: Params) -> dict[Job, str]:
     """For a training: those of the other arms that it will be compared with, and that have run with these settings."""
-    pairs = [replace(job, arm=arm) for arm in params.arms if arm != job.arm] if job.kind == "train" else []
+    pairs = [replace(job, arm=arm) for arm in params.compared_arms if arm != job.arm] if job.kind == "train" else []
     records = {pair: read_json(pair.record) for pair in pairs if pair.record.exists()}
     return {
         pair: record["runtime"]["precision"]

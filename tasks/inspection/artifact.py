@@ -88,5 +88,8 @@ class Artifact:
         if self.kind == "budget" and self.real:
             ids = set(read_json(self.path / "ids.json"))
             return {**self.real, "train": self.real["train"].where(lambda record: record.id in ids)}
-        inside = {"fidelity": self.path / "generated", "audit": self.path.with_name("shards")}.get(self.kind, self.path)
+        if self.kind == "audit":
+            return Artifact(self.path.with_name("shards")).images
+        inside = self.path / "generated" if self.kind == "fidelity" else self.path
+        inside = self.path.parents[2] / "images" if self.kind == "add" else inside  # The source that it names.
         return {split: Shards(inside, split) for split in splits_in(inside)}

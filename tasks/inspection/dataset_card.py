@@ -12,11 +12,13 @@ from detection.base.errors import InputError
 from detection.base.files import new_folder, write_text
 from detection.data.exports.dataset import Part, export
 from detection.data.record import Record, real_pixels
-from tasks.arms import ARMS
+from tasks.arms import ARMS, arm_named
 from tasks.engine.tables import write_csv
 from tasks.inspection.artifact import Artifact, json_object
 from tasks.verdict.wording import pixels_sentence
 
+UNCHECKED = "A synthetic image's labels are the boxes that were asked for or pasted: no person has checked them."
+OUTSIDE = "Images whose origin is `outside` were made elsewhere, and have that source's labels and licence."
 COLUMNS = [
     "file",
     "split",
@@ -63,7 +65,8 @@ def _card(
         synthetic = sum(r.is_synthetic for r in records)
         boxes = sum(len(r.boxes) for r in records)
         rows.append(f"| {split} | {len(records)} | {synthetic} | {boxes} |")
-    made = [record for records in written.values() for record in records if record.is_synthetic]
+    origins = {record.origin for records in written.values() for record in records}
+    made = [record for records in written.values() for record in records if record.origin in ("generated", "pasted")]
     leaks = sum(record.duplicate_of is not None for records in written.values() for record in records)
     lines = [
         "# Dataset card\n",
@@ -71,8 +74,8 @@ def _card(
         "| Split | Images | Synthetic | Boxes |\n|---|---|---|---|",
         *rows,
         "\n`images.csv` says which images are synthetic, with their sources, real pixels, prompts and seeds.",
-        "A synthetic image's labels are the boxes that were asked for or pasted: no person has checked them.",
-        *([pixels_sentence(*real_pixels(made))] if made else []),
+        *([UNCHECKED, pixels_sentence(*real_pixels(made))] if made else []),
+        *[OUTSIDE] * ("outside" in origins),
         "The source data's licence and credit still apply.\n",
         *(
             [f"{leaks} held-out images repeat a training image: see `duplicate_of`. Leave them out of scores.\n"]
@@ -89,14 +92,16 @@ def _card(
 def _measured(artifact: Artifact) -> tuple[dict[str, Any], str | None]:
     """The `mix` and the audit's action that an arm's detectors trained with; before any has, those of params.yaml."""
     parts = artifact.path.relative_to(artifact.artifacts).parts if artifact.artifacts else ()
-    if not artifact.artifacts or len(parts) < 3 or parts[0] not in ARMS or parts[1] != "data":
+    if parts[1:] == ("images",) and artifact.params:  # A source, whichever budget it is added to.
+        return artifact.params.for_arm(parts[0]).at("mix") or {}, None
+    if not artifact.artifacts or len(parts) < 3 or parts[1] != "data":
         return {}, None
     arm, _, cell = parts[:3]
     records = sorted(artifact.artifacts.glob(f"records/train-*-{arm}-{cell}-*.json"), key=lambda p: p.stat().st_mtime)
     if records:
         settings = json_object(records[-1])["settings"]
     else:
-        settings = ARMS[arm].mixing(artifact.params) if artifact.params else {}
+        settings = arm_named(arm).mixing(artifact.params) if artifact.params else {}
     return settings.get("mix") or {}, settings.get("audit")
 
 

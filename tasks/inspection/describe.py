@@ -6,7 +6,7 @@ from typing import Any
 
 from detection.data.record import real_pixels
 from detection.data.shards import Shards
-from detection.detectors import DETECTORS
+from detection.detectors import KINDS
 from tasks.inspection.artifact import MARKS, Artifact, json_object
 
 MAX_ROWS = 40
@@ -38,10 +38,12 @@ def describe(artifact: Artifact) -> dict[str, Any]:
     for name, kind in MARKS.items():
         if kind == artifact.kind and kind.endswith(("generator", "detector")):
             about |= {
-                key: value for key, value in json_object(artifact.path / name).items() if key not in ("kind", "mmdet")
+                key: value
+                for key, value in json_object(artifact.path / name).items()
+                if key not in ("kind", "mmdet", "config")
             }
-    if about.get("detector") in DETECTORS and artifact.kind == "detector":
-        about["model"] = DETECTORS[about["detector"]].model_name(json_object(artifact.path / "detector.json"))
+    if about.get("detector") in KINDS and artifact.kind == "detector":
+        about["model"] = KINDS[about["detector"]].model_name(json_object(artifact.path / "detector.json"))
     if artifact.kind == "shards":  # Counted from the files, and not taken from the summary.
         about |= _counted(artifact.images)
     if record := artifact.record_of(artifact.summary.get("digest")):

@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from detection.base.errors import InputError
 from detection.base.files import read_json
 from detection.base.seeds import seed_for
@@ -78,8 +76,7 @@ class _Cards:
     def _marks(self, record: Record) -> dict[str, list[Box]]:
         if self._found is None:
             return {"doubted": [Box(-1, tuple(region)) for region in self._doubts.get(record.id, ())]}
-        nothing = Detections(record.id, np.zeros((0, 4)), np.zeros(0), np.zeros(0, int))
-        wrong = mistakes(record, self._found.get(record.id, nothing), SEEN, SEEN)
+        wrong = mistakes(record, self._found.get(record.id, Detections.none(record.id)), SEEN, SEEN)
         return {"miss": wrong.misses, "false alarm": wrong.false_alarms}
 
     def card(self, split: str, shards: Shards, index: int) -> dict[str, Any]:

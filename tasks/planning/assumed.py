@@ -25,10 +25,11 @@ def assumed_speeds(params: Params, ingest: Cost) -> dict[str, Speed]:
         if detector := getattr(params, name):
             step = detector.train.batch * math.prod(detector.crop_size or detector.size) / 1e6 * DETECTOR_TRAINING
             speeds[name] = Speed(START, step / processes, Cost(math.prod(detector.size) / 1e6 * DETECTION))
+    for name in params.models:
+        speeds[name] = speeds.get("faster_rcnn", Speed())
     if params.generator and params.finetune and params.sampler:
         pixels = math.prod(params.generator.frame) / 1e6
-        sampler = params.sampler.effective()
-        passes = sampler.steps * (1 + sampler.guided * (sampler.guidance > 1))
+        passes = params.sampler.effective().work
         step = params.finetune.batch * pixels * FINETUNING / processes
         speeds["generator"] = Speed(START, step, Cost(passes * pixels * UNET_PASS))
         speeds["whole layouts"] = speeds["generator"]

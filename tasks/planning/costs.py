@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Mapping, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
-from tasks.arms import ARMS
+from tasks.arms import ARMS, arm_named
+from tasks.engine.stamps import settings_read
 from tasks.graph import GATHERS, Job, jobs
 from tasks.params import Params
 
@@ -16,6 +17,7 @@ SECONDS_PER_PLANNED_STAGE = 0.035
 MAX_TRAINING_LAYOUTS = 1000
 """The most training layouts that `fidelity` draws, to look for copying."""
 MAX_TRIAL_IMAGES = 300
+SHORTCUT_LAYOUTS = 48
 CHECK_SECONDS = 0.08
 """About what the features of one checked object, and of the crops that it is compared with, take on one core."""
 
@@ -49,6 +51,8 @@ class Sizes:
     held_out: int
     groups: int
     """Of the held-out images."""
+    sources: Mapping[str, int] = field(default_factory=dict)
+    """By name, the images of those sources that have been counted."""
 
     def budget(self, percent: int | None) -> int:
         return math.ceil(self.train * (percent or 100) / 100)
@@ -57,16 +61,22 @@ class Sizes:
 def models_of(job: Job) -> list[str]:
     """The speeds that its cost needs."""
     own = {"encode": ["encode"], "finetune": ["generator"], "sample": ["generator"], "judge": ["judge"]}
-    own |= {"check": ["generator"], "fidelity": ["whole layouts", "judge"]}
+    own |= {
+        "check": ["generator"],
+        "fidelity": ["whole layouts", "judge"],
+        "shortcuts": ["generator", str(job.detector)],
+    }
     return own.get(job.kind, [job.detector] if job.detector else [])
 
 
 def steps_of(job: Job, params: Params, sizes: Sizes) -> int | None:
     """None for a stage that trains nothing."""
     if job.kind == "finetune":
-        return 0 if params.generator.released else params.finetune.total_steps(sizes.budget(job.budget))
+        return (
+            0 if params.generator.released else params.for_arm(job.arm).finetune.total_steps(sizes.budget(job.budget))
+        )
     if job.kind in ("train", "judge"):
-        return int(getattr(params, job.detector or "judge").train.total_steps(sizes.budget(job.budget)))
+        return int(params.detector(job.detector or "judge").length.total_steps(sizes.budget(job.budget)))
     return None
 
 
@@ -83,29 +93,40 @@ def _check_seconds(params: Params, generator: Speed) -> float:
 def cost(job: Job, params: Params, sizes: Sizes, speeds: Speeds) -> Cost:
     """Image features are taken to cost as much again as judging."""
     images = sizes.budget(job.budget)
+    params = params.for_arm(job.arm)
     speed = next((speeds[name] for name in models_of(job)), Speed())
+    arm = arm_named(job.arm or "real")
+    extra = sizes.sources.get(arm.home, sizes.train) if arm.is_outside else arm.extra_images(params, images)
     if (steps := steps_of(job, params, sizes)) is not None:
-        extra = ARMS[job.arm].extra_images(params, images) if job.kind == "train" and job.arm else 0
-        share = params.mix.share_of(images, extra) if extra and params.rule == "paper" else 0
+        share = params.mix.share_of(images, extra) if job.kind == "train" and extra and params.rule == "paper" else 0
         checking = _check_seconds(params, speed) if job.kind == "finetune" and steps and params.check.stop else 0
         return Cost(checking + speed.start.seconds + speed.step / (1 - share) * steps, speed.start.bytes)
     match job.kind:
         case "ingest":
             return speeds["ingest"].start
+        case "source":
+            whole = speeds["ingest"].start
+            share = extra / (sizes.train + sizes.held_out)
+            return Cost(whole.seconds * (1 + share), whole.bytes * share)
+        case "quality":
+            return Cost(CHECK_SECONDS * 3 * min((params.fidelity and params.fidelity.images) or extra, sizes.held_out))
+        case "shortcuts":
+            tried = sum(each.work for each in (params.sampler, *params.sampler.shortcuts())) / params.sampler.work
+            return Cost(_each(speed, SHORTCUT_LAYOUTS * tried).seconds) if tried > 1 else Cost()
         case "encode":
             return _each(speed, images)
         case "sample":
-            return _each(speed, ARMS[str(job.arm)].extra_images(params, images), params.runtime.processes)
+            return _each(speed, extra, params.runtime.processes)
         case "audit":
-            return Cost(_each(speed, images * (1 + params.layouts.copies(images))).seconds)
+            return Cost(_each(speed, images + extra).seconds)
         case "check":
             return Cost(speed.start.seconds + _check_seconds(params, speed))
         case "aim":
             return Cost(_each(speed, min(images, MAX_TRIAL_IMAGES)).seconds)
         case "trial":
             return Cost(_each(speed, min(sizes.held_out, MAX_TRIAL_IMAGES)).seconds)
-        case "evaluate":
-            halfway = params.equal.average and ARMS[str(job.arm)].role == "baseline" and params.evaluate.split == "val"
+        case "evaluate" | "choose":
+            halfway = params.equal.average and arm.role == "baseline" and params.evaluate.split == "val"
             return _each(speed, (1.2 + halfway) * sizes.held_out)
         case "fidelity":
             layouts = min(params.fidelity.images or sizes.held_out, sizes.held_out)
@@ -115,6 +136,12 @@ def cost(job: Job, params: Params, sizes: Sizes, speeds: Speeds) -> Cost:
     return Cost(*ARMS[job.kind].cost(params, images)) if job.kind in ARMS else Cost()
 
 
+def _repeats_its_twin(job: Job, twin: Job, params: Params) -> bool:
+    if arm_named(job.arm).is_variant:
+        return settings_read(job, params) == settings_read(twin, params)
+    return job.slug > twin.slug
+
+
 def stage_costs(
     stages: Mapping[str, Job | None], planned: int, params: Params, sizes: Sizes, speeds: Speeds
 ) -> dict[str, Cost]:
@@ -122,7 +149,7 @@ def stage_costs(
     present = set(stages.values())
     costs = {}
     for name, job in stages.items():
-        is_free = not job or (job.twin and job.twin in present and job.slug > job.twin.slug)
+        is_free = not job or (job.twin and job.twin in present and _repeats_its_twin(job, job.twin, params))
         work = cost(job, params, sizes, speeds) if job and not is_free else Cost()
         costs[name] = replace(work, seconds=work.seconds + START_SECONDS + SECONDS_PER_PLANNED_STAGE * planned)
     return costs

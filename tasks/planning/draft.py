@@ -1,9 +1,10 @@
 """Settings while a plan chooses them."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+from detection.base.errors import InputError
 from tasks.params import Params, parse_params
 
 
@@ -36,6 +37,12 @@ class Draft:
     @property
     def params(self) -> Params:
         return parse_params(self.settings)
+
+    def lead(self, detectors: Sequence[str]) -> str:
+        """The section that sets the first detector's size and length. Those of `models` follow Faster R-CNN's."""
+        if detectors[0] in self["models"] and "faster_rcnn" not in self.settings:
+            raise InputError("params.yaml: a plan needs the section faster_rcnn, whose size and length models follow")
+        return "faster_rcnn" if detectors[0] in self["models"] else detectors[0]
 
     def choose(self, key: str, value: Any, reason: str) -> Self:
         """A copy with the choice made, unless the key is the user's or its section is absent."""

@@ -7,16 +7,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from detection.base.errors import InputError
+from detection.base.files import read_json
 from detection.data.budgets import budget_of
+from detection.data.formats.detect import read_source
 from detection.data.formats.source import Source
 from detection.data.ingest import ingest, own_splits
 from detection.data.leaks.groups import find_groups
+from detection.data.outside import class_labels
 from detection.data.record import Record
 from detection.data.settings import Data
 from detection.data.shards import Header, Shards, splits_in
 from detection.data.splits import HeldOut, Splitter
 from tasks.engine.progress import timed
-from tasks.engine.sources import data_path
+from tasks.engine.sources import about_source, data_path, source_path
 from tasks.graph import HELD_OUT, Job
 from tasks.params import Params
 from tasks.planning.costs import Cost, Sizes
@@ -91,6 +94,25 @@ def _of_a_part(source: Source, params: Params, percent: Callable[[int], int], fo
 def preview(params: Params, workspace: Path, scratch: Path, ingested: bool, percent: Callable[[int], int]) -> Preview:
     """`percent` gives the budget to look at, from the number of training images. If the workspace's shards are
     `ingested` and up to date, the raw dataset is not read."""
+    found = _of_the_dataset(params, workspace, scratch, ingested, percent)
+    counts = {}
+    for name in params.sources.keys() & params.arms:
+        if ingested and (summary := workspace / Job("source", arm=name).output / "summary.json").exists():
+            counts[name] = read_json(summary)["images"]
+            continue
+        path = source_path(params, name, workspace)
+        try:
+            source = read_source(path, params.sources[name].reading, scratch)
+            class_labels(source, found.budget.header, params.sources[name].classes)
+        except InputError as error:
+            raise about_source(name, error) from None
+        counts[name] = len(source.entries)
+    return replace(found, sizes=replace(found.sizes, sources=counts))
+
+
+def _of_the_dataset(
+    params: Params, workspace: Path, scratch: Path, ingested: bool, percent: Callable[[int], int]
+) -> Preview:
     if ingested:
         return _of_shards(workspace / Job("ingest").output, params, percent, Cost())
     reading, source = timed(lambda: source_of(params.data, data_path(params, workspace), scratch / "drawn", scratch))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from detection.data.fingerprint import Fingerprint
 from detection.detectors import DETECTORS
 from detection.evaluation.bootstrap import BLOCKS
-from tasks.arms import ARMS
+from tasks.arms import arm_named
 from tasks.graph import jobs
 from tasks.planning.costs import Sizes, Speeds, steps_of, whole_run_seconds
 from tasks.planning.draft import Draft
@@ -93,7 +93,7 @@ def _spent(draft: Draft, effort: _Effort, sizes: Sizes, hardware: Hardware) -> D
     draft = _length(
         draft, "finetune", int(steps), images, f"it follows the detectors', from {hardware.generator_steps}"
     )
-    shown = effort.steps * draft[f"{effort.detectors[0]}.train.batch"] / 2
+    shown = effort.steps * draft[f"{draft.lead(effort.detectors)}.train.batch"] / 2
     enough = int(min(max(round(shown / SHOWINGS, -2), SYNTHETIC_IMAGES[0]), SYNTHETIC_IMAGES[1]))
     for section in ("layouts", "paste"):
         draft = draft.choose(f"{section}.enough", enough, f"a detector sees about {shown:,.0f} extra images")
@@ -113,7 +113,7 @@ def _repeats(draft: Draft) -> list[tuple[int, int]]:
 
 
 def _good_steps(draft: Draft, images: int, hardware: Hardware) -> int:
-    detector = draft[draft["detectors"][0]]
+    detector = draft[draft.lead(draft["detectors"])]
     crops = math.prod(detector["size"]) / math.prod(detector.get("crop_size") or detector["size"])
     steps = GOOD_EPOCHS * images * max(crops, 1) / detector["train"]["batch"]
     return int(round(max(steps, 2 * hardware.detector_steps), -2))
@@ -137,11 +137,15 @@ def shaped(draft: Draft, data: Fingerprint, sizes: Sizes, hardware: Hardware, co
         draft = draft.choose(
             f"{name}.train.batch", batch, f"it doubles from {MANY_IMAGES} images, and there are {images}"
         )
-    generates = any(ARMS[arm].generator for arm in draft["arms"])
+    generates = any(arm_named(arm).generator for arm in draft["arms"])
     draft = draft.choose("trial", generates, "a generator is of no use to a detector that cannot learn the data")
+    if generates and "real" in draft["arms"]:
+        draft = draft.choose(
+            "sampler.fast", "auto", "shortcuts are taken if they hold fidelity on the budget's layouts"
+        )
     if cores is None:
         return draft
-    trainings = math.prod(_repeats(draft)[0]) * len(draft["arms"])
+    trainings = math.prod(_repeats(draft)[0]) * len(draft.params.compared_arms)
     trainings *= math.prod(len(draft[key]) for key in ("budgets", "detectors") if key in draft.yours)
     return draft.choose("runtime.jobs", min(cores, trainings), f"{cores} cores, for at least {trainings} trainings")
 

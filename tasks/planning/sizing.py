@@ -181,7 +181,7 @@ def sized(draft: Draft, data: Fingerprint, images: int, hardware: Hardware) -> D
     """Every detector and arm gets the same rules. `images` is the size of the smallest budget."""
     for name in (name for name in DETECTOR_SECTIONS if name in draft.settings):
         draft = _own_settings(_detector(draft, name, data, hardware), name, data)
-    size = draft[f"{draft['detectors'][0]}.size"]
+    size = draft[f"{draft.lead(draft['detectors'])}.size"]
     draft = draft.choose("paste.size", size, "the detector's size").choose("paste.keep_aspect", True, "as the detector")
     if not all(draft.settings.get(name) for name in ("generator", "layouts")):
         return draft

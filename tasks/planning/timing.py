@@ -19,7 +19,8 @@ from detection.checkpoint import new_detector
 from detection.data.images import decode
 from detection.data.settings import Recipe
 from detection.data.shards import Shards
-from detection.detectors.kind import DetectorSettings
+from detection.detectors.command import CommandSettings
+from detection.detectors.kind import TrainedSettings
 from geodiffusion.checkpoint import load_generator, new_generator
 from geodiffusion.finetuning import examples_for, parameter_groups
 from geodiffusion.latents import encode_mirrors, write_latents
@@ -99,7 +100,7 @@ class Timer:
         seconds = max(working, loading / runtime.workers) if hidden else working + loading
         return seconds * recipe.batch / self._part(recipe)
 
-    def _time_detector(self, settings: DetectorSettings) -> Speed:
+    def _time_detector(self, settings: TrainedSettings) -> Speed:
         params = self._params
         real = self._real
         start, detector = timed(
@@ -188,7 +189,9 @@ class Timer:
     def speed(self, model: str) -> Speed:
         if model in ("generator", "whole layouts", "encode"):
             return self._generator[model]
-        settings = getattr(self._params, model)
+        settings = self._params.detector(model)
+        if isinstance(settings, CommandSettings):  # It cannot be timed by the step, so Faster R-CNN stands in.
+            return self.speed("faster_rcnn") if self._params.faster_rcnn else Speed()
         length = {"steps": DETECTOR_STEPS, "steps_images": None, "epochs": None}  # So that a judge is not timed again.
         return self._detector(settings.model_copy(update={"train": settings.train.model_copy(update=length)}))
 

@@ -12,15 +12,16 @@ WIDEST = 480
 
 
 def pairs(samples: Path, ingest: Path) -> list[dict[str, Any]]:
-    """A seeded pick, not the best. Both images of a pair are shown at the same size."""
+    """A seeded pick, not the best. An image that was made elsewhere stands beside any real one."""
     synthetic = Shards(samples, "train")
     picked = sorted(range(len(synthetic)), key=lambda index: seed_for("gallery", synthetic.records[index].id))[:SHOWN]
-    real = Shards(ingest, "train", [str(synthetic.records[index].source_layout) for index in picked])
+    real = Shards(ingest, "train")
     place = {record.id: index for index, record in enumerate(real.records)}
     shown = []
     for index in picked:
         record = synthetic.records[index]
         size = shown_size(record, WIDEST)
-        source = picture(real, place[str(record.source_layout)], size)
+        at = place.get(str(record.source_layout), seed_for("gallery", record.id) % len(real))
+        source = picture(real, at, shown_size(real.records[at], WIDEST) if record.origin == "outside" else size)
         shown.append({"real": source, "generated": picture(synthetic, index, size), "origin": record.origin})
     return shown

@@ -6,9 +6,9 @@ from statistics import fmean
 from typing import Any
 
 from detection.data.overlay import class_colour
-from tasks.arms import ARMS
+from tasks.arms import arm_named
 from tasks.inspection.pictures import page
-from tasks.report.curves import Mean, chart
+from tasks.report.curves import Mean, chart, share_chart
 from tasks.verdict.comparisons import by_cell
 from tasks.verdict.results import Results, Run
 from tasks.verdict.wording import interval, pixels_sentence, worth
@@ -37,6 +37,11 @@ def render(results: Results, means: Sequence[Mean], **facts: Any) -> str:
                 **_by_class([run for run in results.runs if run.detector == detector]),
             }
         )
+    shares = {run.arm: run.share for run in results.runs}
+    share_charts = [
+        share_chart([row for row in facts["gains"] if (row.detector, row.budget) == cell], shares)
+        for cell in dict.fromkeys((row.detector, row.budget) for row in facts["shares"])
+    ]
     return page(
         Path(__file__).with_suffix(".html"),
         {
@@ -46,9 +51,11 @@ def render(results: Results, means: Sequence[Mean], **facts: Any) -> str:
             "worth": worth,
         },
         detectors=detectors,
+        share_charts=share_charts,
+        commands=list(dict.fromkeys(run.model for run in results.runs if run.is_command)),
         failed={(row.arm, row.budget, row.draw) for row in results.checks if row.problem},
         pixels_sentence=pixels_sentence,
-        arms={mean.arm: ARMS[mean.arm] for mean in means},
+        arms={mean.arm: arm_named(mean.arm) for mean in means},
         budgets={mean.budget: mean.real_images for mean in means},
         scored=results.runs[0].scores,
         **dict(results) | {"runs": means[0].runs},

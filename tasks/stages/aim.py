@@ -5,11 +5,10 @@ import math
 from statistics import fmean
 
 from detection.base.files import write_json
-from detection.checkpoint import load_detector
 from detection.evaluation.metrics import scorer_for
 from tasks.engine.context import StageContext, Summary
 from tasks.planning.costs import MAX_TRIAL_IMAGES
-from tasks.training.detectors import detect_all
+from tasks.training.finding import finder_for
 
 
 def factors(scores: dict[str, float]) -> dict[str, float]:
@@ -24,8 +23,7 @@ def factors(scores: dict[str, float]) -> dict[str, float]:
 
 def run(context: StageContext) -> Summary:
     some = context.real().some(MAX_TRIAL_IMAGES, "aim")
-    detector = load_detector(context.input("baseline"))
-    found = detect_all(detector, some, some.records, context.params.runtime)
+    found = finder_for(context, context.input("baseline"))(some, some.records)
     classes = scorer_for(some.header, some.records, found).scores()["classes"]
     aimed = factors({name: each["AP"] for name, each in classes.items() if each["AP"] is not None})
     write_json(context.out / "factors.json", aimed)

@@ -1,20 +1,18 @@
 """Check synthetic labels with a detector that has seen the same budget, and no more."""
 
 from detection.base.files import write_json
-from detection.checkpoint import load_detector
 from detection.data.shards import Shards
-from detection.detectors.interface import Detector
 from detection.evaluation.mistakes import Mistakes, mistakes
 from tasks.engine.context import StageContext, Summary
-from tasks.training.detectors import detect_all
+from tasks.training.finding import Finder, finder_for
 
 MAX_REAL = 500
 
 
-def _check(context: StageContext, auditor: Detector, images: Shards) -> tuple[dict[str, Mistakes], dict[str, float]]:
+def _check(context: StageContext, auditor: Finder, images: Shards) -> tuple[dict[str, Mistakes], dict[str, float]]:
     records = [images.header.only_things(record) for record in images.records]
     settings = context.params.audit
-    found = detect_all(auditor, images, records, context.params.runtime)
+    found = auditor(images, records)
     wrong = {r.id: mistakes(r, each, settings.seen, settings.sure) for r, each in zip(records, found, strict=True)}
     boxes = max(sum(len(record.targets) for record in records), 1)
     return wrong, {
@@ -24,9 +22,9 @@ def _check(context: StageContext, auditor: Detector, images: Shards) -> tuple[di
 
 
 def run(context: StageContext) -> Summary:
-    auditor = load_detector(context.input("baseline"))
+    auditor = finder_for(context, context.input("baseline"))
     real = context.real()
-    wrong, rates = _check(context, auditor, Shards(context.input("samples"), "train"))
+    wrong, rates = _check(context, auditor, Shards(context.job.added_images, "train"))
     some = {record.id for record in real.records[:MAX_REAL]}
     _, own_rates = _check(context, auditor, real.where(lambda record: record.id in some))
     doubts = {id: [box.xyxy for box in each.misses + each.false_alarms] for id, each in wrong.items()}

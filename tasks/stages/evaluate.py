@@ -4,27 +4,27 @@ import numpy as np
 from safetensors.torch import load_file
 
 from detection.base.files import atomic_write
-from detection.checkpoint import load_detector
+from detection.data.shards import Shards
 from detection.evaluation.bootstrap import Reweighted, scores_by_class
 from detection.evaluation.detections import read_detections, write_detections
 from detection.evaluation.metrics import scorer_for
 from tasks.engine.context import StageContext, Summary
-from tasks.training.detectors import HALFWAY, detect_all
+from tasks.training.detectors import HALFWAY, DetectorFinder
+from tasks.training.finding import finder_for
 from tasks.verdict.results import BY_CLASS, Scores, Slice
 
 CONDITIONS = ("view", "time", "weather")
 
 
 def run(context: StageContext) -> Summary:
+    return score(context, context.held_out(), context.params.evaluate.split)
+
+
+def score(context: StageContext, held_out: Shards, split: str) -> Summary:
     path = context.out / "detections.parquet"
-    split = context.params.evaluate.split
-    runtime = context.params.runtime
-    held_out = context.held_out()
     records = held_out.records
-    detector = load_detector(context.input("detector"))
-    detector.inference = context.params.inference(detector.kind)
-    if not path.exists():
-        write_detections(path, detect_all(detector, held_out, records, runtime))
+    finder = finder_for(context, context.input("detector"), as_scored=True)
+    write_detections(path, finder(held_out, records))
     scorer = scorer_for(held_out.header, records, read_detections(path))
     reweighted = Reweighted(scorer)
     with atomic_write(context.out / BY_CLASS) as partial, partial.open("wb") as file:
@@ -36,11 +36,11 @@ def run(context: StageContext) -> Summary:
             slices[f"{condition}: {value}"] = Slice(mAP=reweighted(chosen), images=int(chosen.sum()))
 
     scores = scorer.scores()
-    if missed := sum(detector.boxes_past_cap(held_out.header.only_things(record)) for record in records):
-        scores.setdefault("notes", {})["boxes past the most that the detector reports in an image"] = missed
+    if notes := finder.notes(held_out):
+        scores["notes"] = scores.get("notes", {}) | notes
     # This figure invites a change of settings, so it is never taken on test.
-    if split == "val" and (halfway := context.input("detector") / HALFWAY).exists():
-        detector.load_state_dict(load_file(halfway), strict=False)
-        found = detect_all(detector, held_out, records, runtime)
-        scores["halfway"] = scorer_for(held_out.header, records, found).scores()["classes"]
+    halfway = context.input("detector") / HALFWAY
+    if split == "val" and isinstance(finder, DetectorFinder) and halfway.exists():
+        finder.detector.load_state_dict(load_file(halfway), strict=False)
+        scores["halfway"] = scorer_for(held_out.header, records, finder(held_out, records)).scores()["classes"]
     return Scores(split=split, **scores, conditions=slices).model_dump(exclude_unset=True)

@@ -13,6 +13,7 @@ from geodiffusion.layouts import CUT_LAYOUTS, Request, large_enough
 from geodiffusion.probes import fidelity_layout, moved
 from tasks.engine.context import StageContext, Summary
 from tasks.planning.costs import MAX_TRAINING_LAYOUTS
+from tasks.stages.shortcuts import chosen_sampler
 from tasks.training.detectors import detect_all
 from tasks.training.image_quality import copying, distances
 from tasks.training.sampling import Sampling, sample_into_shards
@@ -37,7 +38,7 @@ def run(context: StageContext) -> Summary:
     if not usable:
         raise InputError(f"no {split} layout passes fidelity.min_area and fidelity.boxes")
     real = usable.some(settings.images, "fidelity")
-    sampling = Sampling(generator, params.sampler, params.runtime, training)
+    sampling = Sampling(generator, chosen_sampler(context), params.runtime, training)
 
     def generate(name: str, sources: Sequence[Record]) -> tuple[Shards, list[Record], Summary]:
         pairs = [

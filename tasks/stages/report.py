@@ -2,22 +2,23 @@
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 from detection.base.files import read_json, write_json, write_text
 from detection.data.shards import Shards
-from tasks.arms import ARMS
 from tasks.engine.context import StageContext, Summary
 from tasks.engine.stamps import kept_stages
 from tasks.engine.tables import write_csv
 from tasks.report.curves import Mean, dvc_template, mean_scores
 from tasks.report.page import render
+from tasks.report.rows import FILE, Report, Result
 from tasks.verdict import published
+from tasks.verdict.choices import Ranked, ShareAdvice, ranking, share_advice
 from tasks.verdict.comparisons import Cell, Comparison, against_rivals, by_cell, verdicts, where_it_differs
 from tasks.verdict.measure import blind_ap
 from tasks.verdict.results import FidelityResult, Results
-from tasks.verdict.wording import answer
+from tasks.verdict.wording import answer, ranking_sentence, share_sentence
 
 CELL = ["detector", "arm", "budget"]
 RUN = [*CELL, "draw", "seed", "split"]
@@ -54,7 +55,7 @@ def _metrics(means: Sequence[Mean], gains: Sequence[Comparison], fidelity: Seque
 def run(context: StageContext) -> Summary:
     params = context.params
     out = context.out
-    folders = [context.input("arms") / arm for arm in ARMS if arm in params.arms]
+    folders = [context.input("arms") / arm for arm in params.compared_arms]
     results = sum((Results.model_validate(read_json(folder / "part.json")) for folder in folders), Results())
     cells = by_cell(results.runs)
     means = mean_scores(cells)
@@ -62,13 +63,15 @@ def run(context: StageContext) -> Summary:
     blind = blind_ap(Shards(shards, "train"), Shards.scored(shards, results.runs[0].scores.split))
     gains = verdicts(results.runs, params.verdict, blind)
     rivals = against_rivals(results.runs, params.verdict, blind)
+    ranked = ranking(results.runs, gains, params.verdict, blind)
+    shares = share_advice(results.runs, gains, params.verdict, blind)
     details = [where_it_differs(cells, Cell(row.detector, row.arm, row.budget)) for row in gains]
 
     runs = [dict(run.scores) | dict(run) for run in results.runs]
     lvis = LVIS_SCORES if results.runs[0].scores.protocol == "lvis" else []
     by_class = [{**run, "class": name, **dict(score)} for run in runs for name, score in run["classes"].items()]
     tables = {
-        "results": ([*RUN, *SCORES, *lvis, *TRAINING], runs),
+        "results": ([*RUN, *SCORES, *lvis, *TRAINING, "share"], runs),
         "classes": ([*RUN, "class", "AP", "instances"], by_class),
         "verdicts": (
             [*CELL, *GAIN, *WORTH, *WHY, "worth_most"],
@@ -77,7 +80,10 @@ def run(context: StageContext) -> Summary:
         "rivals": ([*CELL, "against", *GAIN, *WHY], list(map(asdict, rivals))),
         "breakdown": ([*CELL, *DIFFERENCE], [asdict(row) for rows in details for row in rows]),
         "fidelity": ([*GENERATOR, *FIDELITY], list(map(dict, results.fidelity))),
-        "quality": ([*GENERATOR, *DISTANCE], [dict(row) | dict(d) for row in results.fidelity for d in row.distances]),
+        "quality": (
+            [*GENERATOR, *DISTANCE],
+            [dict(row) | dict(d) for row in (*results.fidelity, *results.quality) for d in row.distances],
+        ),
         "checks": (
             [*GENERATOR[:3], "images", "objects", "recognisable", "in_place", "problem"],
             [
@@ -87,6 +93,8 @@ def run(context: StageContext) -> Summary:
                 if figures
             ],
         ),
+        "ranking": ([field.name for field in fields(Ranked)], list(map(asdict, ranked))),
+        "shares": ([field.name for field in fields(ShareAdvice)], list(map(asdict, shares))),
         "curves": ([*CELL, "mAP", "AP50", "runs"], list(map(asdict, means))),
     }
     for name, (columns, rows) in tables.items():
@@ -94,11 +102,24 @@ def run(context: StageContext) -> Summary:
     write_json(out / "curves.vega.json", dvc_template())
     write_json(out / "metrics.json", _metrics(means, gains, results.fidelity))
     for folder in folders:
-        for name in ("losses", "previews"):
+        for name in (name for name in ("losses", "previews") if (folder / name).is_dir()):  # A command has neither.
             shutil.copytree(folder / name, out / name, dirs_exist_ok=True, copy_function=shutil.copyfile)
 
     dataset = context.summary_of("ingest")
-    words: dict[str, Any] = asdict(answer(results.runs, gains, rivals, params.verdict))
+    said = answer(results.runs, gains, rivals, params.verdict)
+    said = replace(said, ranked=ranking_sentence(ranked), share=share_sentence(shares))
+    words: dict[str, Any] = asdict(said)
+    report = Report(
+        answer=said,
+        verdicts=gains,
+        rivals=rivals,
+        ranking=ranked,
+        shares=shares,
+        breakdown=[row for rows in details for row in rows],
+        curves=means,
+        results=[Result(**{field.name: run[field.name] for field in fields(Result)}) for run in runs],
+    )
+    write_text(out / FILE, report.model_dump_json(indent=2))
     page = render(
         results,
         means,
@@ -107,6 +128,8 @@ def run(context: StageContext) -> Summary:
         blind=blind,
         gains=gains,
         rivals=rivals,
+        ranking=ranked,
+        shares=shares,
         details=details[0] if details else [],
         kept=kept_stages(),
         published=published.TRAINABILITY.get(str(params.verdict.published), {}),

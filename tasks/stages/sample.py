@@ -5,6 +5,7 @@ from detection.base.files import read_json
 from geodiffusion.checkpoint import load_generator
 from geodiffusion.layouts import Augmenter
 from tasks.engine.context import StageContext, Summary
+from tasks.stages.shortcuts import chosen_sampler
 from tasks.training.sampling import Sampling, sample_into_shards
 
 
@@ -19,7 +20,7 @@ def run(context: StageContext) -> Summary:
             raise InputError(f"params.yaml: layouts.restage.{condition}: the generator saw no {condition} image")
     if settings.words and generator.codec.vae is None:
         raise InputError("params.yaml: layouts.words needs Stable Diffusion, and generator.base is a small model")
-    sampling = Sampling(generator, params.sampler, params.runtime, real)
+    sampling = Sampling(generator, chosen_sampler(context), params.runtime, real)
     aim = read_json(context.job.aim / "factors.json") if settings.aim else {}
     augmenter = Augmenter(
         real.records, real.header, generator.prompter, size, settings, params.augment, generator.library, aim

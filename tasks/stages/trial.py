@@ -4,20 +4,19 @@ The first real-only detector usually settles it. Only if that one is incompetent
 """
 
 from detection.base.seeds import seed_for
-from detection.checkpoint import load_detector
 from detection.data.shards import Shards, splits_in
 from detection.evaluation.metrics import scorer_for
 from tasks.arms.base import Additions
 from tasks.engine.context import StageContext, Summary
 from tasks.planning.costs import MAX_TRIAL_IMAGES
-from tasks.training.detectors import detect_all, train_detector
+from tasks.training.finding import finder_for, train_named
 from tasks.verdict.measure import blind_ap, common_ap, incompetence
 from tasks.verdict.results import ClassScore
 
 
 def run(context: StageContext) -> Summary:
     """It scores `val` whichever split the report does, so that `test` decides nothing."""
-    params = context.params
+    name = context.job.detector
     training = Shards(context.input("train"), "train")
     val = Shards.scored(context.input("val"), "val") if "val" in splits_in(context.input("val")) else None
     if not val or not any(val.header.only_things(record).targets for record in val.records):
@@ -28,15 +27,12 @@ def run(context: StageContext) -> Summary:
     folder = context.input("baseline")
     images = context.summary_of("baseline")["real_images"]
     while True:
-        detector = load_detector(folder)
-        detector.inference = params.inference(detector.kind)
-        found = detect_all(detector, val, val.records, params.runtime)
+        found = finder_for(context, folder, as_scored=True)(val, val.records)
         classes = scorer_for(val.header, val.records, found).scores()["classes"]
         score = common_ap({name: ClassScore(**each) for name, each in classes.items()})
         problem = incompetence(score, blind)
         if not problem or images == len(training):
-            return {"detector": detector.kind, "real_images": images, "mAP": score, "blind": blind, "problem": problem}
-        settings = getattr(params, detector.kind)
-        train_detector(context, settings, training, Additions(), params.rule, seed_for("trial"))
+            return {"detector": name, "real_images": images, "mAP": score, "blind": blind, "problem": problem}
+        train_named(context, training, Additions(), seed_for("trial"))
         folder = context.out
         images = len(training)

@@ -1,6 +1,7 @@
 """Train a detector and run it over shards: shared by the experiment's detectors, the auditor and the judge."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import torch
 from PIL import Image
@@ -16,7 +17,7 @@ from detection.data.record import Record
 from detection.data.settings import Augment, Recipe, Rule, Strong
 from detection.data.shards import Shards
 from detection.detectors.interface import Detector
-from detection.detectors.kind import DetectorSettings
+from detection.detectors.kind import TrainedSettings
 from detection.evaluation.detections import Detections
 from tasks.arms import BASELINE
 from tasks.arms.base import Additions
@@ -42,7 +43,7 @@ def _preview(detector: Detector, real: Shards) -> Iterator[Image.Image]:
 
 
 def batches_for(
-    settings: DetectorSettings,
+    settings: TrainedSettings,
     real: Shards,
     additions: Additions,
     rule: Rule,
@@ -69,13 +70,13 @@ def batches_for(
     )
 
 
-def recipe_for(settings: DetectorSettings, rule: Rule, strong: Strong) -> Recipe:
+def recipe_for(settings: TrainedSettings, rule: Rule, strong: Strong) -> Recipe:
     ema = settings.train.ema or (LONGEST_AVERAGE if strong.average and rule == "equal" else None)
     return settings.train.model_copy(update={"ema": ema})
 
 
 def train_detector(
-    context: StageContext, settings: DetectorSettings, real: Shards, additions: Additions, rule: Rule, seed: int
+    context: StageContext, settings: TrainedSettings, real: Shards, additions: Additions, rule: Rule, seed: int
 ) -> Summary:
     strong = context.params.equal
     recipe = recipe_for(settings, rule, strong)
@@ -137,3 +138,17 @@ def detect_all(detector: Detector, images: Shards, frames: Sequence[Record], run
         found += detector.detect(batch, pixels)
         progress(len(found))
     return found
+
+
+@dataclass(frozen=True)
+class DetectorFinder:
+    detector: Detector
+    runtime: Runtime
+
+    def __call__(self, images: Shards, frames: Sequence[Record]) -> list[Detections]:
+        return detect_all(self.detector, images, frames, self.runtime)
+
+    def notes(self, images: Shards) -> dict[str, int]:
+        """What holds its score on these images down."""
+        missed = sum(self.detector.boxes_past_cap(images.header.only_things(record)) for record in images.records)
+        return {"boxes past the most that the detector reports in an image": missed} if missed else {}

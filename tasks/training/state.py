@@ -35,7 +35,8 @@ class TrainingState:
         self.ema = {name: value.detach().clone() for name, value in self.trainable.items() if ema}
 
     def tensors(self) -> dict[str, Tensor]:
-        frozen = dict(self.model.named_parameters()).keys() - self.trainable.keys()
+        # A weight that is tied to another is saved once.
+        frozen = dict(self.model.named_parameters(remove_duplicate=False)).keys() - self.trainable.keys()
         parts = {
             "model": {name: value for name, value in self.model.state_dict().items() if name not in frozen},
             "ema": self.ema,

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tasks.arms import ARMS, BASELINE
+from tasks.arms import BASELINE, arm_named
 from tasks.engine.digests import differences
 from tasks.params import Verdict
 from tasks.verdict.interval import Gain, paired_gain
@@ -121,7 +121,7 @@ def _doubt(gain: Gain, smallest: float) -> str:
     return f"{TOO_NOISY}: the interval includes both 0 and {smallest:+g}"
 
 
-def _compared(runs: Sequence[Run], pairs: Sequence[Run], alpha: float, settings: Verdict, blind: float) -> Comparison:
+def compared(runs: Sequence[Run], pairs: Sequence[Run], alpha: float, settings: Verdict, blind: float) -> Comparison:
     first = runs[0]
     draws = len({run.draw for run in runs})
     gains = np.array([run.measured.score - pair.measured.score for run, pair in zip(runs, pairs, strict=True)])
@@ -177,7 +177,7 @@ def _with_worth(row: Comparison, cells: Mapping[Cell, Sequence[Run]]) -> Compari
     return replace(row, worth_images=least, worth_most=None if ended else most)
 
 
-def _headline(runs: Sequence[Run], settings: Verdict) -> Cell:
+def headline_cell(runs: Sequence[Run], settings: Verdict) -> Cell:
     budget = min(run.budget for run in runs) if settings.budget == "smallest" else settings.budget
     return Cell(settings.detector, settings.arm, budget)
 
@@ -188,11 +188,11 @@ def _family(
     """The headline's comparisons come first. The others have wider intervals, so that the chance of any false verdict
     among them is at most 5%."""
     cells = by_cell(runs)
-    headline = _headline(runs, settings)
+    headline = headline_cell(runs, settings)
     others = sum(cell != headline for cell, _ in pairs)
     rows = []
     for cell, other in sorted(pairs, key=lambda pair: pair[0] != headline):
-        row = _compared(cells[cell], cells[other], ALPHA if cell == headline else ALPHA / others, settings, blind)
+        row = compared(cells[cell], cells[other], ALPHA if cell == headline else ALPHA / others, settings, blind)
         rows.append(replace(row, headline=cell == headline))
     return rows
 
@@ -205,14 +205,14 @@ def verdicts(runs: Sequence[Run], settings: Verdict, blind: float = 0.0) -> list
 
 
 def against_rivals(runs: Sequence[Run], settings: Verdict, blind: float = 0.0) -> list[Comparison]:
-    """Each candidate against each rival. A claim to beat every rival needs no correction for their number."""
-    cells = by_cell(runs)
+    """Each candidate against each rival, at the first share. A claim to beat every rival needs no correction for their
+    number."""
+    roles = {cell: arm.role for cell in by_cell(runs) if (arm := arm_named(cell.arm)).percent is None}
     pairs = [
         (cell, rival)
-        for cell in cells
-        for rival in cells
-        if (ARMS[cell.arm].role, ARMS[rival.arm].role) == ("candidate", "rival")
-        and rival._replace(arm=cell.arm) == cell
+        for cell in roles
+        for rival in roles
+        if (roles[cell], roles[rival]) == ("candidate", "rival") and rival._replace(arm=cell.arm) == cell
     ]
     return _family(pairs, runs, settings, blind)
 

@@ -1,6 +1,6 @@
 """What arms are compared on, and whether a detector is good enough for a comparison to mean anything."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 import numpy as np
@@ -30,12 +30,16 @@ def common_ap(classes: Mapping[str, ClassScore]) -> float:
     return fmean(classes[name].AP or 0 for name in common_classes(classes))
 
 
-def measured(by_class: np.ndarray, classes: Mapping[str, ClassScore], groups: int, settings: Verdict) -> Measured:
-    """`by_class` is what `scores_by_class` gives."""
+def measured_classes(classes: Mapping[str, ClassScore], settings: Verdict) -> Sequence[str]:
     for name in settings.classes or ():
         if name not in classes or not classes[name].instances:
             raise InputError(f"params.yaml: verdict.classes: no held-out image that is scored has a {name!r}")
-    chosen = settings.classes or common_classes(classes)
+    return settings.classes or common_classes(classes)
+
+
+def measured(by_class: np.ndarray, classes: Mapping[str, ClassScore], groups: int, settings: Verdict) -> Measured:
+    """`by_class` is what `scores_by_class` gives."""
+    chosen = measured_classes(classes, settings)
     scores = by_class[:, [name in chosen for name in classes], METRICS.index(settings.metric)].astype(float)
     score, *resampled = np.ma.masked_invalid(scores).mean(1).tolist()
     return Measured(

@@ -85,9 +85,16 @@ class Run(_Row):
     objection: str = ""
     """Why what its arm added cannot be judged by its score: the generator failed, or had seen held-out images."""
     doubt: str = ""
-    """A sentence on what a warm start may have seen."""
+    """Sentences on what a warm start or a source may have seen."""
     scores: Scores
     measured: Measured
+    is_command: bool = False
+    share: float | None = None
+    """That of the extra images in what it saw, if the settings state one."""
+    choosing: Measured | None = None
+    """Where shares are compared: its score on the images that choose among them,"""
+    confirming: Measured | None = None
+    """and on the others, on which the chosen share is reported."""
 
 
 class Distance(_Row):
@@ -110,14 +117,24 @@ class Copying(_Row):
     copies: float
 
 
-class FidelityResult(_Row):
-    """One generator."""
+class QualityResult(_Row):
+    """One source's images, or one generator's."""
 
     arm: str
-    budget: int
-    draw: int
+    budget: int | None = None
+    draw: int | None = None
     split: str
     images: int
+    distances: list[Distance]
+    copying: dict[str, Copying]
+
+
+class FidelityResult(QualityResult):
+    """One generator."""
+
+    budget: int
+    draw: int
+    sampler: dict[str, Any]
     released: str | None
     oracle_mAP: float | None
     generated_mAP: float | None
@@ -125,8 +142,6 @@ class FidelityResult(_Row):
     generated_AP50: float | None
     flipped_mAP: float | None
     shifted_mAP: float | None
-    distances: list[Distance]
-    copying: dict[str, Copying]
 
 
 class Recognised(_Row):
@@ -177,9 +192,10 @@ class Dropped(_Row):
 
 class Gallery(_Row):
     arm: str
-    budget: int
+    budget: int | None
     pairs: list[dict[str, Any]]
     """Pictures, as the page's template takes them."""
+    notes: dict[str, int] = {}
 
 
 class Results(BaseModel):
@@ -187,6 +203,7 @@ class Results(BaseModel):
 
     runs: list[Run] = []
     fidelity: list[FidelityResult] = []
+    quality: list[QualityResult] = []
     checks: list[CheckResult] = []
     real_pixels: list[RealPixels] = []
     audits: list[AuditResult] = []

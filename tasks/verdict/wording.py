@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean
 
 from detection.base.errors import first_few
-from tasks.arms import ARMS, BASELINE
+from detection.detectors import DETECTORS
+from tasks.arms import BASELINE, arm_named
 from tasks.params import Verdict
+from tasks.verdict.choices import Ranked, ShareAdvice
 from tasks.verdict.comparisons import NO_USEFUL_GAIN, NO_VERDICT, Cell, Comparison, by_cell
 from tasks.verdict.failed import GENERATOR_FAILED, REMEDY
 from tasks.verdict.measure import MIN_BOXES, common_ap
@@ -24,9 +27,11 @@ class Answer:
     measured_with: str
     caveats: list[str]
     next_step: str
+    ranked: str = ""
+    share: str = ""
 
 
-def interval(row: Comparison) -> str:
+def interval(row: Comparison | Ranked | ShareAdvice) -> str:
     return "no interval" if row.low is None else f"{row.low:+.1f} to {row.high:+.1f}"
 
 
@@ -49,11 +54,11 @@ def pixels_sentence(share: float | None, sources: float) -> str:
 
 
 def _subject(arm: str) -> str:
-    return ARMS[arm].subject or ARMS[arm].title
+    return arm_named(arm).subject or arm_named(arm).title
 
 
 def _figures(row: Comparison) -> str:
-    gain = f"{row.gain:+.1f} {row.metric} on {row.split}"
+    gain = f"{row.gain:+.1f} {row.metric}" + f" on {row.split}" * bool(row.split)
     if row.low is None:
         return (
             f"{gain}, but {'one seed' if row.seeds * row.draws == 1 else 'too little held-out data'} gives no interval"
@@ -64,9 +69,10 @@ def _figures(row: Comparison) -> str:
 def sentence(rows: Sequence[Comparison]) -> str:
     if not rows:
         return f"No verdict: that needs the arm {BASELINE.name} and one other."
-    row = rows[0]
-    subject = _subject(row.arm)
-    whom = f"{row.model} at the {row.budget}% budget"
+    return verdict_sentence(rows[0], _subject(rows[0].arm), f"{rows[0].model} at the {rows[0].budget}% budget")
+
+
+def verdict_sentence(row: Comparison, subject: str, whom: str) -> str:
     if row.verdict == NO_VERDICT:
         return f"No verdict on whether {subject} helps {whom}: {row.reason}."
     if row.reason.startswith(NO_USEFUL_GAIN):
@@ -84,7 +90,7 @@ def _hardest_rival(row: Comparison, rivals: Sequence[Comparison]) -> Comparison 
 
 
 def _rival_sentence(row: Comparison, rival: Comparison | None) -> str:
-    if ARMS[row.arm].role != "candidate" or row.verdict == NO_VERDICT:
+    if arm_named(row.arm).role != "candidate" or row.verdict == NO_VERDICT:
         return ""
     if rival is None:
         return "No cheap rival was tried: add the arm paste to learn whether copy-paste would do as well."
@@ -97,11 +103,17 @@ def _rival_sentence(row: Comparison, rival: Comparison | None) -> str:
 
 def _measured_with(baseline: Sequence[Run]) -> str:
     run = baseline[0]
-    size = "{}×{}".format(*run.settings["size"])
-    backbone = f" on {run.settings['backbone']['name']}" if "backbone" in run.settings else ""
-    crops = " in crops of {}×{}".format(*crop) if (crop := run.settings.get("crop_size")) else ""
+    length = f"{run.steps:,} steps of {run.batch} images"
+    if run.is_command:
+        trained = f"Your command {run.model}, asked for {length}"
+    else:
+        size = "{}×{}".format(*run.settings["size"])
+        backbone = f" on {run.settings['backbone']['name']}" if "backbone" in run.settings else ""
+        start = f" from {Path(run.settings['model']).name}" if "model" in run.settings else ""
+        crops = " in crops of {}×{}".format(*crop) if (crop := run.settings.get("crop_size")) else ""
+        trained = f"{run.model}{backbone}{start}, at {size}{crops}, trained for {length}"
     return (
-        f"{run.model}{backbone}, at {size}{crops}, trained for {run.steps:,} steps of {run.batch} images. With "
+        f"{trained}. With "
         f"{run.real_images:,} real images alone it scores {fmean(each.scores.mAP for each in baseline):.1f} mAP and "
         f"{fmean(each.scores.AP50 for each in baseline):.1f} AP50 on {run.scores.images:,} {run.scores.split} images."
     )
@@ -115,7 +127,7 @@ def _rise(baseline: Sequence[Run]) -> tuple[float, float] | None:
     return (before, after) if after - before > max(STILL_RISING[0], STILL_RISING[1] * after) else None
 
 
-def _about_classes(run: Run) -> list[str]:
+def about_classes(run: Run) -> list[str]:
     measured = run.measured
     said = [f"The gain is measured on {first_few(measured.classes, 12)} alone."] * measured.by_choice
     if kept := [name for name in measured.scarce if name in measured.classes]:
@@ -127,6 +139,13 @@ def _about_classes(run: Run) -> list[str]:
     return said
 
 
+def about_repeats(baseline: Sequence[Run]) -> list[str]:
+    same = len(baseline) > 1 and all(run.measured == baseline[0].measured for run in baseline)
+    return [
+        "The baseline's repeats are identical, as if the seed were ignored, so they show no noise of training."
+    ] * same
+
+
 def _caveats(row: Comparison, baseline: Sequence[Run]) -> list[str]:
     said = [row.doubt] * bool(row.doubt)
     if rise := _rise(baseline):
@@ -134,11 +153,14 @@ def _caveats(row: Comparison, baseline: Sequence[Run]) -> list[str]:
             "The baseline was still rising, from {:.1f} mAP halfway to {:.1f}, so longer training may change the "
             "answer.".format(*rise)
         )
-    said += _about_classes(baseline[0])
+    if baseline[0].is_command:
+        said.append("Every arm was given the same steps and seeds, but we could not check that your command used them.")
+    said += about_repeats(baseline) + about_classes(baseline[0])
     if row.draws > 1:
         said.append(f"It covers {row.draws} draws of the real images and of what is made from them, and their seeds.")
     else:
-        said.append("With one draw, it holds for this subset and this generator.")
+        made = "this generator" if arm_named(row.arm).generator else "these images"
+        said.append(f"With one draw, it holds for this subset and {made}.")
     if row.detectable is not None:
         said.append(f"An experiment of this size would find a gain of {row.detectable:.1f} four times in five.")
     if row.worth_images is not None:
@@ -154,7 +176,10 @@ def _caveats(row: Comparison, baseline: Sequence[Run]) -> list[str]:
 
 def _next_step(row: Comparison, cheaper: str | None, baseline: Sequence[Run], smallest: float) -> str:
     """`cheaper` is a rival that helps too, and has not been shown to be worse."""
-    longer = f"raise {row.detector}.train.steps, or give `geodiffusion plan` more hours"
+    section = row.detector if row.detector in DETECTORS else f"models.{row.detector}"
+    longer = (
+        f"raise {section}{'' if baseline[0].is_command else '.train'}.steps, or give `geodiffusion plan` more hours"
+    )
     if not row.is_fair:
         return "Make the arms agree: undo that difference, or list other seeds to train all of them anew."
     if row.reason.startswith(GENERATOR_FAILED):
@@ -176,12 +201,36 @@ def _next_step(row: Comparison, cheaper: str | None, baseline: Sequence[Run], sm
         return "Narrow the interval: " + ("list more draws." if few else "hold out more labelled images.")
     arm = cheaper or row.arm
     opening = f"Prefer {_subject(arm)}, which is cheaper and not shown to be worse. " if arm != row.arm else ""
-    if not ARMS[arm].adds_images:
+    if not arm_named(arm).adds_images:
         return f"{opening}Try it with your own detector."
-    stage = {"budget": "sample", "all": f"sample_{arm}"}.get(str(ARMS[arm].generator), arm)
     cell = f"{row.budget}-{baseline[0].draw}"
-    export = f"geodiffusion export split@{cell} ../mixed --format yolo --add {stage}@{cell}"
-    return f"{opening}Try the mix with your own detector: `{export}`."
+    own = arm_named(arm)
+    stage = f"{own.home}@" if not own.generator else "sample@" if own.home == "subset" else f"sample_{own.home}@"
+    stage = f"add@{own.home}-" if own.is_outside else stage
+    export = f"geodiffusion export split@{cell} ../mixed --format yolo --add {stage}{cell}"
+    advice = "Train on the mix" if baseline[0].is_command else "Try the mix with your own detector"
+    return f"{opening}{advice}: `{export}`."
+
+
+def ranking_sentence(rows: Sequence[Ranked]) -> str:
+    """Of the first detector and budget."""
+    if not (rows := [row for row in rows if (row.detector, row.budget) == (rows[0].detector, rows[0].budget)]):
+        return ""
+    close = [row.arm for row in rows[1:] if row.standing != "behind"]
+    lead = f"It cannot be told from {first_few(close)}." if close else "It beats each of the others."
+    return f"By gain, {rows[0].arm} leads: " + ", ".join(f"{row.arm} {row.gain:+.1f}" for row in rows) + f". {lead}"
+
+
+def share_sentence(rows: Sequence[ShareAdvice]) -> str:
+    if not rows or (row := rows[0]).verdict == NO_VERDICT:
+        return ""
+    found = (
+        f"{row.share:.0%} did best on {row.chosen_on}, and on {row.reported_on} it gains {row.gain:+.1f} {row.metric} "
+        f"({interval(row)})"
+    )
+    if row.verdict == "helps":
+        return f"Recommended share of {row.arm}: {found}."
+    return f"No share of {row.arm} is shown to help. If you use one, take this: {found}."
 
 
 def answer(runs: Sequence[Run], gains: Sequence[Comparison], rivals: Sequence[Comparison], settings: Verdict) -> Answer:

@@ -16,6 +16,7 @@ from detection.base.seeds import seed_for
 from detection.data.exports import coco, voc, yolo
 from detection.data.images import decode, encode_png
 from detection.data.mix import Doubts, without_doubts
+from detection.data.order import Stream, repeat_factors
 from detection.data.record import Record
 from detection.data.shards import Shards
 
@@ -38,6 +39,18 @@ class Part:
             yield record, data
 
 
+def suffix_of(image: bytes) -> str:
+    kind = str(Image.open(io.BytesIO(image)).format)
+    return SUFFIXES.get(kind, kind.lower())
+
+
+def _rare_repeats(records: Sequence[Record], threshold: float) -> list[Record]:
+    """The images to list again for repeat-factor sampling."""
+    factors = repeat_factors(records, threshold)
+    counts = Counter(Stream(factors, 0)(0, round(sum(factors))))
+    return [record for at, record in enumerate(records) for _ in range(counts[at] - 1)]
+
+
 def _repeats(records: Sequence[Record], share: float) -> list[Record]:
     """The images to list again so that `share` of all are synthetic. Each of the fewer kind is repeated alike."""
     real, made = ([r for r in records if r.is_synthetic == synthetic] for synthetic in (False, True))
@@ -53,7 +66,7 @@ def _repeats(records: Sequence[Record], share: float) -> list[Record]:
 
 
 def export(
-    parts: Sequence[Part], out: Path, format: str, share: float | None = None
+    parts: Sequence[Part], out: Path, format: str, share: float | None = None, repeat_threshold: float = 0.0
 ) -> tuple[dict[str, list[Record]], Counter[str]]:
     """Returns each split's records as written, and counts of what was left out.
 
@@ -76,16 +89,17 @@ def export(
                 dropped["images that were given twice"] += 1
                 continue
             seen.add(identity)
-            kind = str(Image.open(io.BytesIO(data)).format)
             made_from = record.source_layout and f"{record.id.split('/')[0]}_{Names().stem(record.source_layout)}"
-            name = f"{names.stem(made_from or record.id)}.{SUFFIXES.get(kind, kind.lower())}"
+            name = f"{names.stem(made_from or record.id)}.{suffix_of(data)}"
             (folder / name).write_bytes(data)
             written.setdefault(part.split, []).append(replace(things, file_name=name))
             dropped["stuff regions"] += len(record.boxes) - len(things.boxes)
             if writer is yolo:
                 dropped["crowd or ignored boxes, which YOLO cannot hold"] += len(things.boxes) - len(things.targets)
     folder = writer.image_folder(out, "train")
-    for record in _repeats(written.get("train", []), share) if share else ():
+    training = written.get("train", [])
+    again = _repeats(training, share) if share else []
+    for record in again + (_rare_repeats(training, repeat_threshold) if repeat_threshold else []):
         first = folder / str(record.file_name)
         name = names.stem(f"{first.stem}_copy") + first.suffix
         link_or_copy(first, folder / name)

@@ -26,14 +26,14 @@ class Groups:
     """The pairs that were found to be copies."""
 
 
-def _same(keys: Sequence[str | None]) -> list[Link]:
+def equal_pairs(keys: Sequence[str | None]) -> list[Link]:
     places = defaultdict(list)
     for at, key in enumerate(keys):
         places[key].append(at)
     return [(some[0], other) for key, some in places.items() if key is not None for other in some[1:]]
 
 
-def _components(count: int, links: Iterable[Link]) -> list[int]:
+def components(count: int, links: Iterable[Link]) -> list[int]:
     """Union-find, in which the lowest place stands for its set."""
     parents = list(range(count))
 
@@ -62,22 +62,22 @@ def find_groups(
     """
     ids = [record.id for record in records]
     own = [record.group for record in records]
-    copies = [*_same(digests), *(thumbnails.copies() if thumbnails else ()), *_same(names.originals(ids))]
+    copies = [*equal_pairs(digests), *(thumbnails.copies() if thumbnails else ()), *equal_pairs(names.originals(ids))]
     if pattern is not None:
         clips = names.matches(ids, pattern)
         if not any(clips):
             raise InputError(f"{setting('group')}: {pattern!r} matches no image's path, such as {ids[0]}")
-        frames = _same(clips)
+        frames = equal_pairs(clips)
     elif has_logs:
         clips = own
         frames = []
     else:
         clips = own if any(own) else names.clips(ids)
-        known = _components(len(ids), [*copies, *_same(clips)])
+        known = components(len(ids), [*copies, *equal_pairs(clips)])
         unknown = [(a, b) for a, b in names.neighbours(ids) if known[a] != known[b]]
-        frames = [*_same(clips), *(thumbnails.frames(unknown) if thumbnails else ())]
-    related = _components(len(ids), [*copies, *frames])
+        frames = [*equal_pairs(clips), *(thumbnails.frames(unknown) if thumbnails else ())]
+    related = components(len(ids), [*copies, *frames])
     if pattern is not None and len(set(related)) == 1:  # One long take, in which each frame repeats the last.
-        related = _components(len(ids), frames)
-    together = _components(len(ids), [*enumerate(related), *_same(own if pattern is None else [])])
+        related = components(len(ids), frames)
+    together = components(len(ids), [*enumerate(related), *equal_pairs(own if pattern is None else [])])
     return Groups(related, together, clips, copies)
