@@ -3,42 +3,48 @@
 Run it with the Python of a separate environment that has `ultralytics`, which is under the AGPL.
 """
 
+import itertools
 import json
-import math
 import os
 import shutil
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 START = "yolo11n.yaml"
 """From scratch. Name a local `yolo11n.pt` to start from COCO's weights."""
-SIZE = 320
-NEVER_AUTOMATIC = {"val": False, "plots": False, "amp": False, "optimizer": "AdamW", "lr0": 0.002}
-"""Left alone, Ultralytics picks its optimiser by the size of the dataset, which differs between arms."""
+SIZE = 256
+RATE = 0.002
 
+# With a settings folder of its own and no network, Ultralytics reports no usage, and leaves your settings alone.
 scratch = tempfile.TemporaryDirectory()
-# With its own settings folder and no network, it reports no usage, and leaves your settings alone.
 os.environ.update(YOLO_CONFIG_DIR=scratch.name, YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false")
-from ultralytics import YOLO, settings  # noqa: E402
+from ultralytics import YOLO, settings, utils  # noqa: E402
 
 settings.update({"sync": False})
+for font in ("Arial.ttf", "Arial.Unicode.ttf"):  # It would download these, though nothing is plotted.
+    Path(utils.USER_CONFIG_DIR, font).touch()
 
 
 def train(data: str, model: str, seed: str, steps: str, batch: str) -> None:
-    """Ultralytics counts epochs, and arms differ in size. So this lists as many images as the steps will show."""
-    import random
+    """Ultralytics counts epochs, and picks its optimiser by the size of the dataset. Arms differ in size, so here the
+    optimiser is fixed, and the rate and the end follow the steps."""
+    total = int(steps)
+    taken = itertools.count(1)
 
-    images = sorted(Path(data, "images/train").iterdir())
-    wanted = int(steps) * int(batch)
-    shuffled = random.Random(int(seed)).sample(images, len(images)) * math.ceil(wanted / len(images))
-    Path(data, "shown.txt").write_text("".join(f"{path}\n" for path in shuffled[:wanted]))
-    listing = Path(data, "data.yaml")
-    listing.write_text(listing.read_text().replace("train: images/train", "train: shown.txt"))
+    def before_step(trainer: Any) -> None:
+        step = next(taken)
+        trainer.stop = step >= total
+        for group in trainer.optimizer.param_groups:
+            group["lr"] = RATE * min(step / 50, 1.01 - step / total)
+
     yolo = YOLO(START)
-    warmup = {"warmup_epochs": 0.05, "warmup_bias_lr": 0.0, "close_mosaic": 0, "lrf": 1.0}
-    length = {"epochs": 1, "batch": int(batch), "nbs": int(batch), "seed": int(seed), "imgsz": SIZE}
-    yolo.train(data=listing, project=scratch.name, **length, **warmup, **NEVER_AUTOMATIC)
+    yolo.add_callback("on_train_batch_start", before_step)
+    given = {"data": Path(data, "data.yaml"), "seed": int(seed), "batch": int(batch), "nbs": int(batch)}
+    fixed = {"epochs": total, "optimizer": "AdamW", "warmup_epochs": 0, "close_mosaic": 0, "patience": 0}
+    quiet = {"val": False, "plots": False, "amp": False, "project": scratch.name}
+    yolo.train(imgsz=SIZE, **given, **fixed, **quiet)
     shutil.copyfile(yolo.trainer.last, Path(model, "last.pt"))
 
 
