@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo check test test-gpu lint rendered outputs
+.PHONY: install demo check test test-gpu prove-gpu lint rendered outputs
 
 install: .venv/installed
 
@@ -25,6 +25,9 @@ test: install
 
 test-gpu: install
 	$(BIN)/pytest -m gpu --dist=load
+
+prove-gpu: install
+	$(BIN)/python -m benchmarks.gpu
 
 lint: install
 	$(BIN)/ruff check .

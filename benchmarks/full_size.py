@@ -60,7 +60,9 @@ def _tune(params: Params, real: Shards) -> None:
 def main(data: Path) -> None:
     settings = [f"data.path={data / 'nuscenes_3samples'}", "generator.base=base", "finetune.batch=1", "sampler.steps=2"]
     with workspace(*settings, "runtime={device: cpu, precision: fp32, workers: 0}", preset="nuimages") as params:
-        write_base(data / "sd15_config", Path("base"), AutoencoderKL.from_pretrained("stabilityai/sd-vae-ft-mse"))
+        write_base(
+            Path("base"), data / "sd15_config/tokenizer", AutoencoderKL.from_pretrained("stabilityai/sd-vae-ft-mse")
+        )
         run(Job("ingest"))
         real = Shards(Job("ingest").output, "train").where(lambda record: len(record.boxes) > 5)
         _tune(params, real)

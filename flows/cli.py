@@ -17,9 +17,11 @@ from flows.running import fork_server
 PRESETS = ("smoke", "demo", "cpu", "gpu", "nuimages", "nuscenes", "coco", "lvis")
 FORMATS = ("auto", "coco", "voc", "yolo", "kitti", "bdd100k", "huggingface", "nuimages", "nuscenes")
 LAYOUTS = ("xywh", "xyxy", "cxcywh")
+DEVICES = ("auto", "cpu", "cuda")
 UNITS = ("pixels", "fractions", "percent")
 MAX_HOURS = 10_000
 HOURS = "how long the run may take (default: as last given, or 1 for the cpu preset and 12 for gpu)"
+REHEARSAL = "a few steps of every stage first (default: auto, for a run of over an hour)"
 SYNTHETIC = "labelled images made elsewhere, to test in place of our generator's. Give it once for each source"
 FIRST_CLASS = "if boxes number the classes by their place in the list: the first one's number"
 
@@ -98,6 +100,7 @@ def parser() -> argparse.ArgumentParser:
     add = command("run", "experiment", "run what is stale in this workspace")
     add("stage", nargs="?", default="report", metavar="STAGE", help="stop at this stage or kind of stage")
     add("--set", action="append", default=[], metavar="KEY=VALUE", help="change params.yaml first")
+    add("--rehearsal", choices=("auto", "only", "never"), default="auto", help=REHEARSAL)
 
     add = command("status", "experiment", "list the stages that a run would compute, and why")
     add("--json", action="store_true", help='print {"stale": [names], "cached": [names], "reasons": {name: why}}')
@@ -141,10 +144,14 @@ def parser() -> argparse.ArgumentParser:
     add("--sampler", choices=("plms", "dpm", "ddim"), help="these three default to the checkpoint's")
     add("--steps", type=_whole)
     add("--guidance", type=float)
+    add("--reuse", type=_whole, metavar="N", help="run the whole U-Net at only one step in N (default: 1)")
     add("--variation", type=float, help="with exemplars: from 0, a near copy, to 1, a free drawing (default: 0)")
     add("--batch", type=_whole, default=4)
+    add("--device", choices=DEVICES, default="auto")
+    add("--precision", choices=("auto", "fp32", "bf16", "fp16"), help="default: its workspace's, or auto")
 
     add = command("detect", "models", "run a trained detector on a folder of images", "CHECKPOINT", "IMAGES", "OUT")
+    add("--device", choices=DEVICES, default="auto")
     add("--least-score", type=float, default=0.3, help="of the detections that overlays show (default: 0.3)")
     add("--boxes", type=_whole, help="DiffusionDet's boxes (default: its workspace's, or as in training)")
     add("--steps", type=_whole, help="DiffusionDet's steps (default: its workspace's, or 1)")

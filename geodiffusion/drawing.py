@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 
+from detection.base.devices import dtype_of, precision_on, usable_device
 from detection.base.errors import InputError, first_few
 from detection.base.files import write_json
 from detection.base.seeds import rng_for, seed_for
@@ -134,7 +134,17 @@ def _background(generator: Generator, path: Path | None, request: Request, varia
 class Painter:
     """A checkpoint, ours or the authors', and the layouts to draw with it. All are checked before any is drawn."""
 
-    def __init__(self, checkpoint: str | Path, layouts: Any, seed: int = 0, images_in: Path = Path()) -> None:
+    def __init__(
+        self,
+        checkpoint: str | Path,
+        layouts: Any,
+        seed: int = 0,
+        images_in: Path = Path(),
+        device: str = "auto",
+        precision: str = "auto",
+    ) -> None:
+        self._device = usable_device(device, "--device")
+        self.precision = precision_on(self._device, precision)
         layouts = layouts if isinstance(layouts, list) else [layouts]
         listed = [each["bbox"] for each in layouts if isinstance(each, Mapping) and isinstance(each.get("bbox"), list)]
         names = sorted({str(row[0]) for rows in listed for row in rows if isinstance(row, list) and row})
@@ -160,7 +170,7 @@ class Painter:
         return len(self._work)
 
     def drawings(self, sampler: Sampler | None = None, batch: int = 4) -> Iterator[Drawing]:
-        self.generator.for_sampling("cuda" if torch.cuda.is_available() else "cpu")
+        self.generator.for_sampling(self._device, dtype_of(self.precision))
         sampler = sampler_for(self.generator, sampler)
         if sampler.variation and not self.generator.library:
             raise InputError(f"{self.checkpoint} has no exemplars, so a variation would have no effect")
@@ -203,6 +213,7 @@ def write_drawings(
         "boxes": sum(len(record.boxes) for record in records),
         "checkpoint": str(painter.checkpoint),
         "sampler": sampler.as_recorded(),
+        "precision": painter.precision,
         "seeds": [record.seed for record in records],
         "real_shares": [record.real_share for record in records],
         "sources": [record.sources for record in records],

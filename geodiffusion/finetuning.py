@@ -52,7 +52,14 @@ class TrainingExamples:
                 unnamed = []
             if wanted is None or place in wanted:
                 latent = self._latents.sample(record.id, flip, noise)
-                weights = loss_weights(layout, latent.shape[1], latent.shape[2], self._settings.reweighting, unnamed)
+                weights = loss_weights(
+                    layout,
+                    latent.shape[1],
+                    latent.shape[2],
+                    self._settings.reweighting,
+                    unnamed,
+                    self._prompter.class_names,
+                )
                 examples.append(TrainingExample(layout, latent.numpy(), weights))
         return examples
 

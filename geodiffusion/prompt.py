@@ -62,6 +62,7 @@ class Prompter:
         self._tokenizer = tokenizer
         self._grid = grid
         self.style = style
+        self.class_names = list(class_names)
         self._words = class_words(class_names)
         self._costs = [len(ids) for ids in tokenizer(self._words, add_special_tokens=False).input_ids]
         wordiest = Record("", 1, 1, view="front left", weather="sunny", time="daytime")

@@ -99,7 +99,7 @@ class Restorations:
             self._spoil(board, picture, mask[:, ::-1] if flip else mask, there, rng)
         layout = self._prompter.fit(layout, rng)
         cells = (self._frame[1] // self._stride, self._frame[0] // self._stride)
-        weights = loss_weights(layout, *cells, self._settings.reweighting)
+        weights = loss_weights(layout, *cells, self._settings.reweighting, (), self._prompter.class_names)
         layout = emptied(layout) if rng.random() < self._settings.empty_prompt else layout
         return TrainingExample(layout, None, weights, np.array(picture), board.collage())
 

@@ -19,6 +19,7 @@ from geodiffusion.inpainting import Background
 from geodiffusion.layouts import Request
 from geodiffusion.model import Generator
 from geodiffusion.prompt import emptied
+from geodiffusion.reuse import predictor
 from geodiffusion.settings import Sampler
 from geodiffusion.windows import layout_in, merged, windows_for
 
@@ -92,14 +93,15 @@ def _denoised(
     noise = starting_noise(generator, layouts).to(device)
     latents = noise * scheduler.init_noise_sigma
     pinned = _pinning(generator, backgrounds, noise, offset)
+    predict = predictor(generator, sampler.reuse)
     for step, time in enumerate(scheduler.timesteps):
         latents = pinned(latents, time)
         noisy = scheduler.scale_model_input(latents, time)
         if step < guided_steps:
-            free, told = generator.predict(torch.cat([noisy, noisy]), time, both).float().chunk(2)
+            free, told = predict(torch.cat([noisy, noisy]), time, both).float().chunk(2)
             prediction = free + sampler.guidance * (told - free)
         else:
-            prediction = generator.predict(noisy, time, both[-count:]).float()
+            prediction = predict(noisy, time, both[-count:]).float()
         if scheduler.config.prediction_type != generator.schedule.config.prediction_type:
             prediction = velocity(generator, noisy, time, prediction)
         latents = scheduler.step(prediction, time, latents).prev_sample

@@ -100,16 +100,22 @@ class Reweighting(Settings):
     """How much more a box's cells weigh than the background's."""
     p: NonNegative = 0.2
     """How much more small boxes weigh than large ones."""
+    classes: dict[str, Positive] = {}
+    """A factor on that for each class that you name, such as `{truck: 2.0}`."""
     normalize: bool = True
     """Scale each image's weights to a mean of 1."""
     unnamed: Fraction = 1.0
     """The factor on the weight of objects that the prompt does not name: crowds, and boxes past its length. 1 is the
     paper, and teaches the generator to draw objects that have no box."""
 
+    _names_are_text = field_validator("classes", mode="before")(with_keys_as_text)
+
 
 class Finetune(Recipe):
     """How the generator learns from the real images."""
 
+    lr_scaling: Literal["sqrt", "linear"] = "sqrt"
+    """How the rates follow a batch other than `lr_batch`. The authors advise `linear`."""
     text_lr: Positive = 3e-5
     """The rate of the text encoder's top layer. `lr` is the U-Net's."""
     text_layer_decay: Annotated[Positive, Field(le=1)] = 0.95
@@ -130,6 +136,10 @@ class Finetune(Recipe):
     """Keep the location tokens at their start, as one of the paper's ablations does."""
     untrained_text: bool = False
     """Start the text encoder from random weights, as another does."""
+
+    @property
+    def lr_scale(self) -> float:
+        return self.batch / (self.lr_batch or self.batch) if self.lr_scaling == "linear" else super().lr_scale
 
     @model_validator(mode="after")
     def _something_is_tuned(self) -> Self:

@@ -1,12 +1,14 @@
-"""What only a GPU can show. `make test-gpu` runs these."""
+"""What only a GPU can show. `make test-gpu` runs these, offline and with random weights."""
 
 from dataclasses import replace
 
+import every_stage
 import numpy as np
 import pytest
 import torch
 from learning import detector, examples, finetune, layouts, obedience, start
 from samples import smoke
+from tiny_base import write_backbone
 
 from detection.checkpoint import load_detector
 from detection.data.images import decode
@@ -26,10 +28,19 @@ pytestmark = pytest.mark.gpu
 PRECISIONS = pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 
 
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize("name", every_stage.EXPERIMENTS)
+def test_every_stage_runs(name, precision, tmp_path):
+    every_stage.write_inputs(tmp_path)
+    assert set(every_stage.run(tmp_path, name, precision).values()) == {torch.cuda.get_device_name()}
+
+
 @PRECISIONS
 @pytest.mark.parametrize("kind", ["faster_rcnn", "diffusiondet", "mmdet"])
 def test_a_detector_learns_and_scores_the_same_on_a_cpu(kind, precision, squares, tmp_path):
-    model, val = detector(kind, diffusiondet__backbone__width=32), Shards(squares, "val")
+    weights = {"weights": str(write_backbone(tmp_path / "backbone.safetensors"))}
+    model = detector(kind, faster_rcnn__backbone=weights, diffusiondet__backbone=weights | {"width": 32})
+    val = Shards(squares, "val")
     pixels = [decode(val.image(index), model.size) for index in range(len(val))]
 
     def score(model):
@@ -145,7 +156,9 @@ def test_compiling_changes_neither_losses_nor_images(tune, checkpointing, stable
         torch.nn.init.normal_(generator.canvas.out.weight, std=0.1)
         losses[compiled] = finetune(generator, params, squares, folder)
         save_generator(generator, folder / "saved")
-        sampling = Sampling(load_generator(folder / "saved"), Sampler(name="dpm", steps=3), params.runtime, real)
+        sampling = Sampling(
+            load_generator(folder / "saved"), Sampler(name="dpm", steps=4, reuse=2), params.runtime, real
+        )
         images[compiled] = np.array(list(sampling.images(list(map(Request, layouts(generator, squares)[:9])))), int)
     assert torch._dynamo.utils.counters["stats"]["unique_graphs"] > 2
     assert losses[True] == pytest.approx(losses[False], rel=0.01)

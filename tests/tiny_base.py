@@ -3,13 +3,17 @@ import shutil
 import string
 
 import torch
+import torchvision
 from diffusers import AutoencoderKL, PNDMScheduler, UNet2DConditionModel
+from safetensors.torch import save_file
 from transformers import (
     AutoConfig,
     AutoModelForObjectDetection,
     CLIPTextConfig,
     CLIPTextModel,
     CLIPTokenizer,
+    Dinov2Config,
+    Dinov2Model,
     ResNetConfig,
     RTDetrResNetConfig,
 )
@@ -94,3 +98,17 @@ def write_detector(model_type, folder, names=("cat", "Blue", "dog", "red")):
             model(torch.rand(2, 3, 64, 64))
     model.save_pretrained(folder)
     return folder
+
+
+def write_features(folder):
+    """DINOv2, tiny and random."""
+    config = Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, mlp_ratio=1, image_size=28)
+    Dinov2Model(config).save_pretrained(folder)
+    return folder
+
+
+def write_backbone(path):
+    """ResNet-18, random. Its residual branches start at zero, as its batch norms have no statistics."""
+    torch.manual_seed(0)
+    save_file(torchvision.models.resnet18(zero_init_residual=True).state_dict(), path)
+    return path

@@ -47,7 +47,7 @@ def run(args: Namespace) -> int:
     from flows.running.run import run
     from flows.workspace.home import enter
 
-    failures = run(enter(), args.stage, args.set)
+    failures = run(enter(), args.stage, args.set, args.rehearsal)
     sys.stderr.writelines(f"error: {line}\n" for line in failures)
     return int(bool(failures))
 

@@ -4,12 +4,14 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from detection.base.devices import usable_device
 from detection.base.documents import check_size, load_json
 from detection.base.errors import InputError
 from detection.base.files import new_folder
 from flows.commands.options import with_options
 from flows.messages import counts
 from tasks.engine.progress import Progress
+from tasks.inspection.artifact import Artifact
 
 MAX_LAYOUT_BYTES = 256 * 2**20
 
@@ -31,26 +33,25 @@ def generate(args: Namespace) -> None:
         from geodiffusion.drawing import BadLayout, Painter, write_drawings
         from geodiffusion.sampler import sampler_for
 
+        params = Artifact(Path(args.checkpoint).absolute()).params
+        precision = args.precision or (params.runtime.precision if params else "auto")
         try:
-            painter = Painter(args.checkpoint, layouts, args.seed, args.layouts.parent)
+            painter = Painter(args.checkpoint, layouts, args.seed, args.layouts.parent, args.device, precision)
         except BadLayout as error:
             raise InputError(f"{args.layouts}, {error}") from None
         asked = {"name": args.sampler, "steps": args.steps, "guidance": args.guidance, "as_released": False}
-        sampler = with_options(sampler_for(painter.generator), **asked, variation=args.variation)
+        sampler = with_options(sampler_for(painter.generator), **asked, variation=args.variation, reuse=args.reuse)
         summary = write_drawings(painter, sampler, out, max(args.batch, 1), Progress("images", len(painter)))
     print(f"{args.out}: {counts(summary)}")
 
 
 def detect(args: Namespace) -> None:
-    import torch
-
     from detection.checkpoint import load_detector
     from detection.predicting import detect_in_photos, find_photos
-    from tasks.inspection.artifact import Artifact
 
     photos = find_photos(args.images)
     with new_folder(args.out) as out:
-        detector = load_detector(args.checkpoint).to("cuda" if torch.cuda.is_available() else "cpu")
+        detector = load_detector(args.checkpoint).to(usable_device(args.device, "--device"))
         if detector.inference:
             params = Artifact(args.checkpoint.absolute()).params
             usual = (params and params.inference(detector.kind)) or detector.inference

@@ -37,6 +37,8 @@ PRELOADED = (
     "transformers.models.clip.tokenization_clip",
     "matplotlib.figure",
 )
+NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
+"""Some imports start CUDA wherever they see a GPU, and no fork of a process that has done so can call it again."""
 MAINS = {"dvc": "dvc.cli", "geodiffusion": "flows.cli"}
 
 
@@ -107,7 +109,7 @@ def fork_server(threads: Mapping[str, str]) -> Iterator[str]:
             listener.listen(64)
             command = [sys.executable, "-P", "-m", __name__, "serve", str(listener.fileno())]
             server = subprocess.Popen(
-                command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], env={**os.environ, **threads}
+                command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], env={**os.environ, **threads, **NO_GPU}
             )
         with server:
             try:

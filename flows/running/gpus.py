@@ -1,9 +1,15 @@
 """Which GPUs a run may use, and which stages need them."""
 
+import multiprocessing
 import os
 import shutil
 import subprocess
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import cache
 
+from detection.base.devices import gpu_is_present, usable_device
 from detection.base.errors import InputError
 from tasks.engine.runtime import Runtime
 from tasks.graph import Job
@@ -19,6 +25,39 @@ def idle_gpus(listing: str) -> list[str]:
     return [id for id in load if load[id] <= BUSY_ABOVE] or sorted(load, key=load.__getitem__)[:1]
 
 
+@dataclass(frozen=True)
+class Cards:
+    count: int
+    name: str
+    memory_gb: float
+    """Of the smallest."""
+
+
+def _ask_torch(visible: str | None) -> Cards:
+    if visible is not None:
+        os.environ["CUDA_VISIBLE_DEVICES"] = visible
+    import torch
+
+    usable_device()
+    cards = [torch.cuda.get_device_properties(at) for at in range(torch.cuda.device_count())]
+    return Cards(len(cards), cards[0].name, min(card.total_memory for card in cards) / 2**30)
+
+
+@cache
+def describe_gpus(*gpus: str) -> Cards:
+    """Those that are named, or all. It raises if torch cannot use them. Another process asks, so that this one holds
+    no GPU."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_ask_torch, ",".join(gpus) or None).result()
+
+
+def device_words(runtime: Runtime, gpus: Sequence[str]) -> str:
+    if not gpus:
+        return "Dask's workers" if runtime.dask else "the CPU"
+    cards = describe_gpus(*gpus)
+    return f"{f'{cards.count} × ' * (cards.count > 1)}{cards.name} ({cards.memory_gb:.0f} GB)"
+
+
 def usable_gpus(runtime: Runtime) -> list[str]:
     """Those that CUDA_VISIBLE_DEVICES names, as a scheduler sets it, or else the idle ones."""
     if runtime.device == "cpu" or runtime.dask:
@@ -29,6 +68,8 @@ def usable_gpus(runtime: Runtime) -> list[str]:
     elif shutil.which("nvidia-smi"):
         query = ["nvidia-smi", "--query-gpu=uuid,memory.used,memory.total", "--format=csv,noheader,nounits"]
         gpus = idle_gpus(subprocess.run(query, capture_output=True, text=True).stdout)
+    if not gpus and gpu_is_present():  # nvidia-smi is missing, or does not match the driver.
+        gpus = list(map(str, range(describe_gpus().count)))
     if runtime.device == "cuda" and not gpus:
         raise InputError("params.yaml: runtime.device is cuda, but this machine shows no GPU")
     if 0 < len(gpus) < runtime.processes:

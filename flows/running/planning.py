@@ -11,7 +11,7 @@ from detection.base.errors import first_few
 from detection.base.files import write_text
 from detection.data.fingerprint import fingerprint
 from flows.running.estimate import measure, untimed_lines
-from flows.running.gpus import lanes_for, usable_gpus
+from flows.running.gpus import describe_gpus, lanes_for, usable_gpus
 from flows.running.staleness import check_upgraded, make_plan
 from flows.workspace.dvc_file import keep_in_step
 from flows.workspace.params_file import inline
@@ -25,6 +25,7 @@ from tasks.graph import Job, jobs
 from tasks.params import Params, load_params, params_text, parse_params
 from tasks.planning.assumed import assumed_speeds
 from tasks.planning.costs import Sizes
+from tasks.planning.memory import ASSUMED_GB, fitted_to_memory
 from tasks.planning.preview import preview
 from tasks.planning.rules import Plan, plan, shaped, usable_budgets
 from tasks.planning.sizing import CPU, GPU
@@ -133,7 +134,11 @@ def plan_workspace(workspace: Path, hours: float | None = None) -> Outcome:
         )
         facts = fingerprint(data.budget)
         cores = None if gpus or is_assumed else min(core_count(), MAX_JOBS)
-        params = (shape := shaped(draft, facts, data.sizes, hardware, cores)).params
+        shape = shaped(draft, facts, data.sizes, hardware, cores)
+        if gpus or is_assumed:
+            card = describe_gpus(*gpus).memory_gb if gpus else None
+            shape = fitted_to_memory(shape, min(filter(None, (card, runtime.gpu_memory)), default=ASSUMED_GB))
+        params = shape.params
         digest = digest_of([params.model_dump(mode="json", exclude=set(UNTIMED), warnings=False), core_count(), gpus])
         if is_assumed:
             speeds = assumed_speeds(params, data.ingest)

@@ -83,7 +83,7 @@ def repro(name: str, run: Run, gpus: Sequence[str], heard: Callable[[str], None]
         environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpus)
     if run.fork_address:
         command = [sys.executable, "-P", "-m", fork_server.__name__, *command]
-        environment[fork_server.ADDRESS] = run.fork_address
+        environment |= {fork_server.ADDRESS: run.fork_address, **fork_server.NO_GPU}
     with (
         log.open("a", encoding="utf-8", buffering=1) as file,
         _lifeline(run) as pipe,

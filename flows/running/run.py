@@ -3,9 +3,10 @@
 import secrets
 import shutil
 import sys
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Literal
 
 from filelock import FileLock
 
@@ -15,8 +16,9 @@ from flows.disk import check_room
 from flows.messages import closing_words, say
 from flows.running.checks import check_outcome, check_precision, check_stale
 from flows.running.fork_server import fork_server
-from flows.running.gpus import Pool, usable_gpus
+from flows.running.gpus import Pool, device_words, usable_gpus
 from flows.running.prefect_adapter import prefect_server
+from flows.running.rehearsing import DATA_STAGES, LONG_HOURS, has_passed, may_be_long, rehearse
 from flows.running.repro import Run
 from flows.running.staleness import Planned, check_upgraded, make_plan
 from flows.workspace.dvc_adapter import drop_dead_claims, set_aside_torn_lock
@@ -29,6 +31,8 @@ from tasks.engine.scratch import STATE, clear_abandoned, clear_scratch
 from tasks.engine.sources import check_sources, data_is_absent
 from tasks.graph import ARTIFACTS, Job
 from tasks.params import Params, load_params
+
+Rehearsal = Literal["auto", "only", "never"]
 
 
 def _checked_params(workspace: Path, settings: Sequence[str]) -> Params:
@@ -83,30 +87,65 @@ def _plan(workspace: Path, target: str) -> list[Planned]:
     return make_plan(workspace, target)
 
 
-def _run_stale(workspace: Path, params: Params, stale: Sequence[Planned]) -> list[str]:
-    """Returns a line for each failure."""
+@contextmanager
+def _flows(workspace: Path, params: Params, gpus: list[str]) -> Iterator[Callable[[Sequence[Planned]], list[str]]]:
+    """Yield a call that runs stages as a flow, and returns a line for each failure."""
     runtime = params.runtime
-    gpus = usable_gpus(params.runtime)
-    alive = FileLock(workspace / STATE / "alive" / secrets.token_hex(8), thread_local=False)
     forks = runtime.fork and sys.platform == "linux" and not gpus and not runtime.dask
-    with (
-        fork_server(runtime.thread_environment) if forks else nullcontext() as address,
-        prefect_server(workspace),
-        alive,
-    ):
+    with fork_server(runtime.thread_environment) if forks else nullcontext() as address, prefect_server(workspace):
         from flows.running.flow import RunFailed, run_flow  # Importing Prefect takes seconds.
 
-        about = Run(workspace, Path(alive.lock_file), address)
-        pool = Pool(gpus, runtime.processes)
-        try:
-            run_flow(stale, about, params, pool, alive.release)
-        except RunFailed as failed:
-            check_room(workspace)
-            return str(failed).splitlines()
-    return []
+        def run_stages(stages: Sequence[Planned]) -> list[str]:
+            try:
+                with FileLock(workspace / STATE / "alive" / secrets.token_hex(8), thread_local=False) as alive:
+                    about = Run(workspace, Path(alive.lock_file), address)
+                    run_flow(stages, about, params, Pool(gpus, runtime.processes), alive.release)
+            except RunFailed as failed:
+                check_room(workspace)
+                return str(failed).splitlines()
+            return []
+
+        yield run_stages
 
 
-def run(workspace: Path, target: str, settings: Sequence[str]) -> list[str]:
+def _is_long(workspace: Path, stale: Sequence[Planned], planned: int) -> bool:
+    from flows.running.estimate import estimate  # Imported here because it is slow, and seldom needed.
+
+    say(f"The run will take about {duration((hours := estimate(workspace, stale, planned)['hours']) * 3600)}.")
+    return bool(hours > LONG_HOURS)
+
+
+def _run_stale(workspace: Path, params: Params, plan: Sequence[Planned], rehearsal: Rehearsal) -> list[str]:
+    """Returns a line for each failure."""
+    stale = [stage for stage in plan if stage.stale]
+    gpus = usable_gpus(params.runtime)
+    where = device_words(params.runtime, gpus)
+    say(f"{len(stale)} stages to run, {len(plan) - len(stale)} cached, {params.runtime.jobs} at a time, on {where}.")
+    _recall_the_promise(workspace, params)
+    is_here = not params.runtime.dask  # Only its workers would know how long they take.
+    may_rehearse = rehearsal == "only" or (
+        rehearsal == "auto" and is_here and may_be_long(workspace, params, stale, gpus)
+    )
+    with _flows(workspace, params, gpus) as run_stages:
+        if may_rehearse:
+            data = [
+                stage
+                for stage in _plan(workspace, "report")
+                if stage.stale and stage.job and stage.job.kind in DATA_STAGES
+            ]
+            if failures := run_stages(data) if data else []:
+                return failures
+            stale = [stage for stage in stale if stage.name not in {each.name for each in data}]
+            if rehearsal == "only":
+                rehearse(workspace, params, gpus)
+                return []
+            may_rehearse = may_be_long(workspace, params, stale, gpus) and not has_passed(workspace, params, gpus)
+            if may_rehearse and _is_long(workspace, stale, len(plan)):
+                rehearse(workspace, params, gpus)
+        return run_stages(stale)
+
+
+def run(workspace: Path, target: str, settings: Sequence[str], rehearsal: Rehearsal = "auto") -> list[str]:
     """Returns a line for each stage that failed."""
     check_room(workspace)
     with only_run(workspace):
@@ -120,14 +159,12 @@ def run(workspace: Path, target: str, settings: Sequence[str]) -> list[str]:
             if stage.job and not stage.stale:
                 clear_scratch(workspace, stage.job)  # Left by plain DVC, or by settings since given up.
                 check_outcome(stage, stale, params)
-        if not stale:
+        if not stale and rehearsal != "only":
             say(f"Nothing to do: all {len(plan)} stages are cached.")
         else:
             check_precision(params, plan)
             check_stale(params, stale, workspace)
-            say(f"{len(stale)} stages to run, {len(plan) - len(stale)} cached, {params.runtime.jobs} at a time.")
-            _recall_the_promise(workspace, params)
-            if failures := _run_stale(workspace, params, stale):
+            if (failures := _run_stale(workspace, params, plan, rehearsal)) or rehearsal == "only":
                 return failures
         if target == "report":
             clear_abandoned(workspace)

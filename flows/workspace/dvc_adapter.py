@@ -20,6 +20,7 @@ from dvc.utils.strictyaml import load
 from dvc_objects.errors import ObjectDBError
 
 from detection.base.errors import InputError
+from tasks.engine.scratch import has_running_stage
 
 CLAIMS = Path(".dvc/tmp/rwlock")
 """DVC's list of the paths that running stages use."""
@@ -166,8 +167,8 @@ def _may_hold(pid: int, since: float) -> bool:
 
 def drop_dead_claims(workspace: Path) -> None:
     """DVC knows who uses a path by process id, and after a restart another process may have that id. A kill can also
-    tear the file."""
-    if not (path := workspace / CLAIMS).exists():
+    tear the file. The id of a stage on another host means nothing here, so nothing is dropped while one runs."""
+    if not (path := workspace / CLAIMS).exists() or has_running_stage(workspace):
         return
     try:
         json.loads(claims := path.read_bytes())

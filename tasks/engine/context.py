@@ -31,7 +31,7 @@ class _Watched:
 class StageContext:
     job: Job
     params: Params
-    """Only the sections that are watched for this stage, and `runtime`."""
+    """Only the sections that are watched for this stage, and `runtime`, as its arm sees them."""
     workspace: Path
     out: Path
     """Becomes the stage's output. What an interrupted run left in it is whole, and may be kept."""
@@ -63,6 +63,6 @@ class StageContext:
 
 def context_for(job: Job, params: Params, workspace: Path, scratch: Path) -> StageContext:
     read = settings_read(job, params)
-    params = params if job.kind in GATHERS else params.for_arm(job.arm)
-    watched: Any = _Watched(params, {"runtime", *(key.split(".")[0] for key in read)})
+    own = params if job.kind in GATHERS else params.for_arm(job.arm)
+    watched: Any = _Watched(own, {"runtime", *(key.split(".")[0] for key in read)})
     return StageContext(job, watched, workspace, scratch / "out", scratch / "checkpoints", params)

@@ -5,7 +5,7 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -21,6 +21,10 @@ from tasks.engine.scratch import link_tree, publish, scratch_folder
 from tasks.engine.stamps import fresh_stamps, outdated, settings_read
 from tasks.graph import GATHERS, STAMP, Job
 from tasks.params import Params, load_params
+from tasks.planning.memory import no_room
+
+StandIn = Callable[[Path], Summary]
+"""It fills a folder, and returns a summary."""
 
 
 def _summary_digest(output: Path) -> str:
@@ -77,13 +81,24 @@ def _clock(path: Path) -> Iterator[None]:
 def _run(job: Job, settings: dict[str, object], workspace: Path, scratch: Path) -> Summary:
     """Takes plain data, since it may be called in a new process."""
     context = context_for(job, Params.model_validate(settings), workspace, scratch)
-    if job.kind in ARMS:
-        return ARMS[job.kind].make(context)
-    summary: Summary = importlib.import_module(f"tasks.stages.{job.kind}").run(context)
-    return summary
+    make = ARMS[job.kind].make if job.kind in ARMS else importlib.import_module(f"tasks.stages.{job.kind}").run
+    try:
+        return make(context)
+    except RuntimeError as error:  # It is known by name, as some stages never import torch.
+        if type(error).__name__ != "OutOfMemoryError":
+            raise
+        raise InputError(no_room(job, context.unwatched.for_arm(job.arm))) from None
 
 
-def _compute(job: Job, params: Params, workspace: Path, scratch: Path, key: str) -> None:
+def _device(job: Job, params: Params) -> str:
+    if job.stage.gpus == "none":
+        return "cpu"
+    from tasks.training.devices import device_name  # Imported here because it needs torch.
+
+    return device_name(params.runtime)
+
+
+def _compute(job: Job, params: Params, workspace: Path, scratch: Path, key: str, make: StandIn | None) -> None:
     out = scratch / "out"
     if job.kind in GATHERS or (scratch / "record.json").exists():  # A finished result that is not to be used.
         shutil.rmtree(out, ignore_errors=True)
@@ -93,7 +108,9 @@ def _compute(job: Job, params: Params, workspace: Path, scratch: Path, key: str)
     processes = params.runtime.processes if job.stage.gpus == "processes" and not is_command else 1
     arguments = (job, params.model_dump(exclude_unset=True), workspace, scratch)
     with _clock(scratch / "seconds.json"):
-        if processes == 1:
+        if make:
+            summary = make(out)
+        elif processes == 1:
             summary = _run(*arguments)
         else:
             from tasks.training.devices import device_for
@@ -113,6 +130,7 @@ def _compute(job: Job, params: Params, workspace: Path, scratch: Path, key: str)
         "settings": settings_read(job, params),
         "seconds": round(read_json(scratch / "seconds.json"), 1),
         "processes": processes,
+        "device": _device(job, params),
         "runtime": params.at("runtime"),
         "versions": {name: version(name) for name in ("torch", "torchvision", "diffusers", "transformers")},
     }
@@ -134,14 +152,17 @@ def _check_inputs(job: Job, workspace: Path) -> None:
             raise InputError(f"{maker.output} is damaged or missing: `geodiffusion run` makes it again")
 
 
-def execute(job: Job, workspace: Path) -> None:
-    """`workspace` holds scratch and anchors relative paths. Under `dvc exp run --temp` it is not the current folder."""
+def execute(job: Job, workspace: Path, home: Path | None = None, make: StandIn | None = None) -> None:
+    """`workspace` holds scratch and anchors relative paths. Under `dvc exp run --temp` it is not the current folder.
+
+    A rehearsal keeps its scratch in a `home` of its own, and may `make` the output in place of the stage.
+    """
     params = load_params(Path())
     os.environ.update(params.runtime.thread_environment)
     _check_stamps(job, params, workspace)
-    _check_inputs(job, workspace)
+    _check_inputs(job, home or workspace)
     key = key_of(job, params)
-    with scratch_folder(workspace, job, key) as scratch:
+    with scratch_folder(home or workspace, job, key) as scratch:
         out = scratch / "out"
         record = scratch / "record.json"
         # `ingest` also reads the recorded split, which is no part of its key.
@@ -150,7 +171,7 @@ def execute(job: Job, workspace: Path) -> None:
             link_tree(job.twin.output, out)
             write_json(record, {**read_json(job.twin.record), "stage": job.slug, "same_as": job.twin.slug})
         elif not (reusable and _is_result(out, record, key)):
-            _compute(job, with_settled_precision(job, params), workspace, scratch, key)
+            _compute(job, with_settled_precision(job, params), workspace, scratch, key, make)
         # DVC would record the new values against the old result.
         if settings_read(job, load_params(Path())) != settings_read(job, params):
             raise InputError("params.yaml changed while the stage ran: run again")

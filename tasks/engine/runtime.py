@@ -3,9 +3,11 @@
 import os
 from typing import Literal
 
-from detection.data.settings import Count, Natural, NonNegative, Settings
+from detection.data.settings import Count, Natural, NonNegative, Positive, Settings
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS")
+CONTEXT_GB = 0.8
+"""What CUDA itself takes of a card, outside torch's count."""
 
 
 def core_count() -> int:
@@ -16,7 +18,9 @@ class Runtime(Settings):
     """How the work meets the hardware. Changing these reruns nothing."""
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """Where models run."""
+    """Where models run. `auto` takes a GPU if the machine has one, and stops if torch cannot use it."""
+    gpu_memory: Positive | None = None
+    """The most of a GPU's memory to use, in GB. A plan fits this, and null is all that the card has."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """Of training and sampling. `auto` is `bf16` where the hardware has it, and else `fp32`. Stored weights, box maths
     and scoring stay in fp32. Detectors that are compared share a precision."""

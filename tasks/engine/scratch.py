@@ -29,6 +29,17 @@ def scratch_folder(workspace: Path, job: Job, key: str) -> Iterator[Path]:
         yield folder
 
 
+def has_running_stage(workspace: Path) -> bool:
+    """On any host that shares the workspace's file locks."""
+    for folder in (workspace / STATE / "scratch").glob("*/"):
+        try:
+            with _lock(folder).acquire(blocking=False):
+                continue
+        except Timeout:
+            return True
+    return False
+
+
 def clear_scratch(workspace: Path, job: Job) -> None:
     """For once DVC has recorded the job: until then, scratch holds the only safe copy."""
     for folder in (workspace / STATE / "scratch").glob(f"{job.slug}.*/"):

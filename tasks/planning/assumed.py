@@ -18,20 +18,20 @@ ENCODING = 0.1
 START = Cost(seconds=30)
 
 
-def assumed_speeds(params: Params, ingest: Cost) -> dict[str, Speed]:
+def assumed_speeds(params: Params, ingest: Cost, start: Cost = START) -> dict[str, Speed]:
     speeds = {"ingest": Speed(ingest)}
     processes = params.runtime.processes
     for name in (*DETECTORS, "judge"):
         if detector := getattr(params, name):
             step = detector.train.batch * math.prod(detector.crop_size or detector.size) / 1e6 * DETECTOR_TRAINING
-            speeds[name] = Speed(START, step / processes, Cost(math.prod(detector.size) / 1e6 * DETECTION))
+            speeds[name] = Speed(start, step / processes, Cost(math.prod(detector.size) / 1e6 * DETECTION))
     for name in params.models:
         speeds[name] = speeds.get("faster_rcnn", Speed())
     if params.generator and params.finetune and params.sampler:
         pixels = math.prod(params.generator.frame) / 1e6
         passes = params.sampler.effective().work
         step = params.finetune.batch * pixels * FINETUNING / processes
-        speeds["generator"] = Speed(START, step, Cost(passes * pixels * UNET_PASS))
+        speeds["generator"] = Speed(start, step, Cost(passes * pixels * UNET_PASS))
         speeds["whole layouts"] = speeds["generator"]
-        speeds["encode"] = Speed(START, image=Cost(pixels * ENCODING))
+        speeds["encode"] = Speed(start, image=Cost(pixels * ENCODING))
     return speeds

@@ -1,5 +1,7 @@
 """The latents of every training image and of its mirror, computed once for all budgets."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 
@@ -8,7 +10,7 @@ from geodiffusion.codec import Codec
 from geodiffusion.latents import encode_mirrors, write_latents
 from tasks.engine.context import StageContext, Summary
 from tasks.engine.progress import Progress
-from tasks.training.devices import device_for
+from tasks.training.devices import MicroBatchSize, device_for
 
 PER_FILE = 512
 
@@ -24,6 +26,11 @@ def run(context: StageContext) -> Summary:
     real = context.real()
     device = device_for(runtime)
     codec = Codec.load(base and context.located(base)).to(device)
+    micro_batch = MicroBatchSize(runtime)
+
+    def encode(batch: Sequence[int]) -> torch.Tensor:
+        return encode_mirrors(codec, np.stack([decode(real.image(index), size) for index in batch]), device)
+
     paths = {
         start: context.out / f"latents-{start // PER_FILE:05d}.safetensors" for start in range(0, len(real), PER_FILE)
     }
@@ -32,11 +39,8 @@ def run(context: StageContext) -> Summary:
     for start in todo:
         indices = range(len(real))[start : start + PER_FILE]
         moments = []
-        for at in range(0, len(indices), runtime.device_batch):
-            batch = indices[at : at + runtime.device_batch]
-            moments.append(
-                encode_mirrors(codec, np.stack([decode(real.image(index), size) for index in batch]), device)
-            )
-            progress(batch.stop)
+        for part in micro_batch.parts(encode, indices):
+            moments.append(part)
+            progress(start + sum(map(len, moments)))
         write_latents(paths[start], [real.records[index].id for index in indices], torch.cat(moments))
     return {"images": len(real), "size": size, "codec": "folded pixels" if codec.vae is None else "vae"}

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 from PIL import Image
 
-from detection.base.errors import InputError
+from detection.base.errors import InputError, first_few
 from detection.base.files import atomic_write
 from detection.base.hub import model_file
 from detection.base.seeds import rng_for, seed_for
@@ -56,7 +56,7 @@ def _preview(context: StageContext, generator: Generator, real: Shards, steps: i
 
 def _check_halfway(context: StageContext, generator: Generator, real: Shards, steps: int) -> None:
     """It may stop the stage, and changes nothing: each step seeds its own random numbers."""
-    params = context.unwatched
+    params = context.unwatched.for_arm(context.job.arm)
     if not (params.check.features and params.check.stop):
         return
     pictures = context.workspace / STATE / "logs" / f"{context.job.slug}-halfway.jpg"
@@ -130,6 +130,9 @@ def run(context: StageContext) -> Summary:
     prompted = [] if settings.window else real.records  # A window holds few boxes.
     cut = [len(r.targets) - len(generator.prompter.fit(r, rng_for("count", r.id)).boxes) for r in prompted]
     start = _about_start(context, base, real)
+    notes = start.get("notes", {}) | ({CUT_LAYOUTS: sum(map(bool, cut))} if any(cut) else {})
+    if lacking := sorted(recipe.reweighting.classes.keys() - generator.class_names):
+        notes[f"classes in finetune.reweighting.classes that the dataset lacks ({first_few(lacking)})"] = len(lacking)
     return {
         **start,
         "images": len(real),
@@ -138,5 +141,5 @@ def run(context: StageContext) -> Summary:
         "conditions": conditions if settings.weather else [],
         "tuned_parameters": sum(parameter.numel() for group in groups for parameter in group["params"]),
         "dropped": {f"{CUT_BOXES}, in one pass": sum(cut)} if any(cut) else {},
-        "notes": start.get("notes", {}) | ({CUT_LAYOUTS: sum(map(bool, cut))} if any(cut) else {}),
+        "notes": notes,
     }

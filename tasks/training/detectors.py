@@ -25,7 +25,7 @@ from tasks.engine.context import StageContext, Summary
 from tasks.engine.progress import Progress
 from tasks.engine.runtime import Runtime
 from tasks.engine.tables import write_losses
-from tasks.training.devices import device_for
+from tasks.training.devices import MicroBatchSize, device_for
 from tasks.training.distributed import is_main
 from tasks.training.loop import train
 
@@ -132,10 +132,13 @@ def detect_all(detector: Detector, images: Shards, frames: Sequence[Record], run
     found = list[Detections]()
     progress = Progress("images", len(images))
     detector.to(device_for(runtime))
-    for start in range(0, len(images), runtime.device_batch):
-        batch = frames[start : start + runtime.device_batch]
-        pixels = [decode(images.image(at), detector.input_size(frame)) for at, frame in enumerate(batch, start)]
-        found += detector.detect(batch, pixels)
+
+    def detect(places: Sequence[int]) -> list[Detections]:
+        pixels = [decode(images.image(at), detector.input_size(frames[at])) for at in places]
+        return detector.detect([frames[at] for at in places], pixels)
+
+    for part in MicroBatchSize(runtime).parts(detect, range(len(images))):
+        found += part
         progress(len(found))
     return found
 

@@ -1,42 +1,37 @@
 """Where a stage's models run."""
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 import torch
 
-from detection.base.errors import InputError
+from detection.base.devices import dtype_of, precision_on, usable_device
 from tasks.engine.progress import PREFIX
-from tasks.engine.runtime import Runtime
+from tasks.engine.runtime import CONTEXT_GB, Runtime
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
-NO_ROOM = (
-    "one image does not fit in the GPU's free memory: try a smaller size or, "
-    "for fine-tuning, runtime.gradient_checkpointing or finetune.tune: lora"
-)
 
 
 def device_for(runtime: Runtime) -> torch.device:
-    if runtime.device == "cpu":
-        return torch.device("cpu")
-    if runtime.device == "cuda" and not torch.cuda.is_available():
-        raise InputError("runtime.device is cuda, but torch finds no CUDA device")
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = usable_device(runtime.device)
+    if device.type == "cuda" and runtime.gpu_memory:
+        total = torch.cuda.get_device_properties().total_memory
+        torch.cuda.set_per_process_memory_fraction(min(max(runtime.gpu_memory - CONTEXT_GB, 0) * 2**30 / total, 1.0))
+    return device
+
+
+def device_name(runtime: Runtime) -> str:
+    return torch.cuda.get_device_name() if device_for(runtime).type == "cuda" else "cpu"
 
 
 def precision_for(runtime: Runtime) -> str:
-    """Emulated bf16 is far slower than fp32, so `auto` asks whether the hardware has it."""
-    if runtime.precision != "auto":
-        return runtime.precision
-    if device_for(runtime).type == "cuda":
-        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
-    capabilities = torch.cpu.get_capabilities()
-    return "bf16" if capabilities.get("avx512_bf16") or capabilities.get("amx_bf16") else "fp32"
+    return precision_on(usable_device(runtime.device), runtime.precision)
 
 
 def dtype_for(runtime: Runtime) -> torch.dtype:
-    return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision_for(runtime)]
+    return dtype_of(precision_for(runtime))
 
 
 def compiles(runtime: Runtime) -> bool:
@@ -44,7 +39,9 @@ def compiles(runtime: Runtime) -> bool:
 
 
 def autocast(runtime: Runtime) -> torch.autocast:
-    return torch.autocast(device_for(runtime).type, dtype_for(runtime), enabled=precision_for(runtime) != "fp32")
+    return torch.autocast(
+        usable_device(runtime.device).type, dtype_for(runtime), enabled=precision_for(runtime) != "fp32"
+    )
 
 
 class MicroBatchSize:
@@ -60,8 +57,14 @@ class MicroBatchSize:
                 return work(size := min(self.images, wanted))
             except torch.OutOfMemoryError:
                 if size == 1:
-                    raise torch.OutOfMemoryError(NO_ROOM) from None
+                    raise
             self.images = size // 2
             gc.collect()
             torch.cuda.empty_cache()
             print(f"{PREFIX}out of memory: going on with {self.images} images at a time", flush=True)
+
+    def parts(self, work: Callable[[Sequence[Item]], Result], items: Sequence[Item]) -> Iterator[Result]:
+        """`work` on each run of the items, with as many in a run as fit."""
+        while items:
+            yield self.retry_on_oom(lambda size, rest=items: work(rest[:size]), len(items))  # type: ignore[misc]
+            items = items[self.images :]

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -53,9 +52,8 @@ class Sampling:
         image = self._real.image(self._rows[str(request.layout.source_layout)])
         return background(decode(image, self.generator.settings.size), request.redraw, request.untouched)
 
-    def _first(self, requests: Sequence[Request], count: int) -> list[tuple[Record, np.ndarray]]:
-        batch = requests[:count]
-        with uncompiled(when=count < self._micro_batch.images):
+    def _drawn(self, batch: Sequence[Request]) -> list[tuple[Record, np.ndarray]]:
+        with uncompiled(when=len(batch) < self._micro_batch.images):
             backgrounds = list(map(self._background, batch))
             images = generate(self.generator, [each.layout for each in batch], self.sampler, backgrounds)
         labels = map(with_provenance, (each.labels for each in batch), backgrounds)
@@ -66,9 +64,8 @@ class Sampling:
 
     def labelled(self, requests: Sequence[Request]) -> Iterator[tuple[Record, np.ndarray]]:
         """Each image with its labels, which may be in the pixels of another size."""
-        while requests:
-            yield from (made := self._micro_batch.retry_on_oom(partial(self._first, requests), len(requests)))
-            requests = requests[len(made) :]
+        for made in self._micro_batch.parts(self._drawn, requests):
+            yield from made
 
 
 def sample_into_shards(

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,10 @@ from detection.data.shards import SPLITS
 
 USUAL = Convention("xywh")
 LVIS_FREQUENCIES: dict[Any, Any] = {"r": "rare", "c": "common", "f": "frequent"}
+NO_STUFF = "COCO-Stuff regions, as data.stuff is false"
+MERGED = "instances_stuff"
+STUFF_IDS = range(92, 184)
+"""The last is `other`, which covers the things."""
 Annotation = dict[str, Any]
 
 
@@ -94,7 +98,7 @@ def _box(annotation: Annotation, label: int, convention: Convention, size: tuple
 
 
 def _labels(
-    categories: Sequence[Annotation], uses: Counter[str], known: list[Category], stuff: bool, by_id: bool
+    categories: Sequence[Annotation], uses: Counter[str], known: list[Category], stuff: Container[str], by_id: bool
 ) -> dict[str, int]:
     """A file's category ids to our labels. Classes meet by name, since files may number them differently."""
     listed = {key(category["id"]): category for category in categories}
@@ -112,7 +116,7 @@ def _labels(
         if name not in by_name and owners.get(name, id) == id:
             by_name[name] = len(known)
             frequency = LVIS_FREQUENCIES.get(listed[id].get("frequency"))
-            known.append(Category(name, id, "stuff" if stuff else "thing", frequency))
+            known.append(Category(name, id, "stuff" if id in stuff else "thing", frequency))
     return {id: by_name[name] for id, name in names.items()}
 
 
@@ -133,11 +137,24 @@ class CocoFile:
     masked_crowds: Counter[int]
     """By label, the crowds that have a mask."""
     from_cvat: bool
+    stuff_left_out: int | None
+    """For a file that has COCO-Stuff beside the things: how many of its regions were not read."""
+
+
+def _merged_stuff(path: Path, categories: Sequence[Annotation]) -> set[str]:
+    """The ids of COCO-Stuff's classes, if the file has them beside the things, as GeoDiffusion's authors merge them."""
+    names = {key(category["id"]): category["name"] for category in categories}
+    is_merged = MERGED in path.name or (names.get("92"), names.get("182")) == ("banner", "wood")
+    return names.keys() & set(map(str, STUFF_IDS)) if is_merged else set()
 
 
 def _parse(path: Path, known: list[Category], data: Data, stuff: bool, by_id: bool) -> CocoFile:
     document = _load(path)
-    annotations = document["annotations"]
+    stuff_ids = {key(each["id"]) for each in document["categories"]} if stuff else set()
+    merged = set() if stuff else _merged_stuff(path, document["categories"])
+    unread = merged & {str(STUFF_IDS[-1])} if data.stuff else merged
+    annotations = [each for each in document["annotations"] if key(each["category_id"]) not in unread]
+    document["categories"] = [each for each in document["categories"] if key(each["id"]) not in unread]
     images = {key(image["id"]): image for image in document["images"]}
     if len(images) < len(document["images"]):
         raise ValueError("two images have the same id")
@@ -145,7 +162,7 @@ def _parse(path: Path, known: list[Category], data: Data, stuff: bool, by_id: bo
     if data.first_class is not None:
         meant = ids_by_place((key(category["id"]) for category in document["categories"]), data.first_class)
         categories = [meant.get(id, f"number {id}") for id in categories]
-    labels = _labels(document["categories"], Counter(categories), known, stuff, by_id)
+    labels = _labels(document["categories"], Counter(categories), known, stuff_ids | merged, by_id)
     sizes = {
         id: (round(number(image.get("width") or 0)), round(number(image.get("height") or 0)))
         for id, image in images.items()
@@ -180,7 +197,8 @@ def _parse(path: Path, known: list[Category], data: Data, stuff: bool, by_id: bo
     ]
     is_lvis = any("neg_category_ids" in image for image in images.values())
     from_cvat = any("occluded" in (annotation.get("attributes") or ()) for annotation in spread(annotations))
-    return CocoFile(records, labels, is_lvis, sum(map(len, boxes.values())), convention, +masked, from_cvat)
+    left_out = len(document["annotations"]) - len(annotations) if merged else None
+    return CocoFile(records, labels, is_lvis, sum(map(len, boxes.values())), convention, +masked, from_cvat, left_out)
 
 
 def read_file(
@@ -239,9 +257,13 @@ def _add_stuff(folder: Folder, source: Source) -> None:
 def read(folder: Folder, data: Data) -> Source:
     source = Source("coco", [])
     json_files = JsonFiles(folder)
-    paths = by_split([folder.chosen] if folder.chosen else json_files.coco, folder)
+    merged = {folder.split_of(path) for path in json_files.coco if MERGED in path.name}
+    within = {path for path in json_files.coco if MERGED not in path.name and folder.split_of(path) in merged}
+    paths = by_split(
+        [folder.chosen] if folder.chosen else [each for each in json_files.coco if each not in within], folder
+    )
     files = {path: read_file(path, source.categories, data) for path in paths.values()}
-    json_files.refuse_unread(set(files), "COCO")
+    json_files.refuse_unread({*files, *within}, "COCO")
     conventions = {file.convention: path for path, file in files.items() if any(r.boxes for r in file.records)}
     if len(conventions) > 1:
         seen = ", but ".join(f"those of {path} as {convention}" for convention, path in conventions.items())
@@ -256,6 +278,9 @@ def read(folder: Folder, data: Data) -> Source:
         source.format = "lvis" if file.is_lvis else source.format
         source.dropped["boxes of images that the file does not list"] += file.unlisted
         source.notes[f"files whose boxes are read as {file.convention}"] += file.convention != USUAL
-    if data.stuff:
+        source.dropped["COCO-Stuff's `other` regions, which are the things" if data.stuff else NO_STUFF] += (
+            file.stuff_left_out or 0
+        )
+    if data.stuff and all(file.stuff_left_out is None for file in files.values()):
         _add_stuff(folder, source)
     return source

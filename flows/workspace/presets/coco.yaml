@@ -1,4 +1,5 @@
 about: The paper's COCO-Stuff generator, and detectors for COCO's 80 things. It needs GPUs for weeks.
+extends: paper
 data: {stuff: true}
 verdict: {budget: 100, published: coco}
 generator: {views: false}

@@ -1,7 +1,9 @@
 about: Stable Diffusion 1.5, which `geodiffusion plan` fits to your data and your time.
 budgets: [25, 100]
 arms: [real, subset, paste]
-detectors: [faster_rcnn]
+detectors: [rtdetr]
+models: {rtdetr: {kind: transformers, model: PekingU/rtdetr_v2_r50vd}}
+verdict: {detector: rtdetr}
 seeds: [0, 1, 2]
 rule: equal
 finetune: {batch: 16, warmup: 300}
