@@ -63,9 +63,9 @@ def write_base(base: Path, tokenizer: Path | None = None, vae: Any = None) -> No
         part.save_pretrained(base / name)
 
 
-def write_resnet50(path: Path) -> None:
+def write_resnet(path: Path, name: str = "resnet50") -> None:
     """Its residual branches start at zero. Otherwise, with frozen batch norms, the features overflow."""
-    save_file(torchvision.models.resnet50(zero_init_residual=True).state_dict(), path)
+    save_file(torchvision.models.get_model(name, zero_init_residual=True).state_dict(), path)
 
 
 def write_rtdetr(folder: Path) -> None:

@@ -78,7 +78,7 @@ def rehearse(memory: float | None) -> None:
             blanks.write_rtdetr(Path("rtdetr"))
             blanks.write_dinov2(Path("small"), 384, 12)
             blanks.write_dinov2(Path("large"), 1024, 24)
-        blanks.write_resnet50(Path("resnet50.safetensors"))
+        blanks.write_resnet(Path("resnet50.safetensors"))
         params = change(*BLANK_WEIGHTS, *AS_PLANNED_FOR_SMALL_DATA, f"runtime.gpu_memory={memory or 'null'}")
         card = torch.cuda.get_device_properties().total_memory / GB
         draft = fitted_to_memory(Draft(params.model_dump(mode="json")), memory or card)

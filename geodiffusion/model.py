@@ -12,6 +12,7 @@ from diffusers import DDPMScheduler
 from torch import Tensor, nn
 from torch.nn.functional import pixel_unshuffle
 
+from detection.base.matmul import speed_up_linear_layers
 from detection.data.record import Record
 from geodiffusion.canvas import Canvas
 from geodiffusion.codec import Codec
@@ -145,6 +146,7 @@ class Generator(nn.Module):
         self.to(device).to(memory_format=torch.channels_last)
         for part in (self.unet, self.codec):
             nn.Module.to(part, dtype)  # diffusers' own `to` warns of a cast.
+        speed_up_linear_layers(self)
         if compiled:
             compile_blocks(self.unet, *([] if self.codec.vae is None else [self.codec.vae.decoder]))
         return self
@@ -152,6 +154,8 @@ class Generator(nn.Module):
     def for_training(self, device: torch.device | str, checkpointing: bool = False, compiled: bool = False) -> None:
         """`checkpointing` recomputes activations in the backward pass: slower, in much less memory."""
         self.to(device)
+        if self.codec.vae is None:  # A small model's convolutions are faster this way. Stable Diffusion's are not.
+            self.to(memory_format=torch.channels_last)
         if checkpointing:
             self.unet.enable_gradient_checkpointing()
             self.text_encoder.activation_checkpointing_enable()

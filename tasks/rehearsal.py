@@ -19,6 +19,7 @@ from detection.base.documents import merged
 from detection.base.files import read_json, write_json
 from detection.data.shards import Shards, shard_path, write_shard
 from detection.detectors import DETECTORS
+from geodiffusion.settings import Sampler
 from tasks.engine.context import Summary
 from tasks.engine.execute import execute
 from tasks.engine.scratch import clear_scratch
@@ -29,16 +30,20 @@ from tasks.params import Params, load_params
 IMAGES = {"train": 16, "val": 4, "test": 4}
 LENGTH = {"steps": 2, "epochs": None, "steps_images": None}
 FEW = {"per_image": 1, "enough": None}
-GENERATOR = {
-    "finetune": LENGTH,
-    "layouts": FEW | {"images_of": None},
-    "sampler": {"steps": 2, "fast": None, "as_released": False},
-}
-"""None takes a key back to its default."""
+MAX_SAMPLER_STEPS = 6
+"""Enough for `sampler.fast: auto` to have a shortcut to try."""
+
+
+def _generators(sampler: Sampler | None) -> dict[str, Any]:
+    changes = {"finetune": LENGTH, "layouts": FEW | {"images_of": None}}
+    if not sampler:
+        return changes
+    steps = min(sampler.steps, MAX_SAMPLER_STEPS)
+    return changes | {"sampler": {"steps": steps, "fast": sampler.fast == "auto" and "auto", "as_released": False}}
 
 
 def _over(stated: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """Sections that the settings lack stay absent."""
+    """None takes a key back to its default. Sections that the settings lack stay absent."""
     for section, values in changes.items():
         if stated.get(section) is not None:
             kept = {key: value for key, value in stated[section].items() if key not in values}
@@ -49,11 +54,15 @@ def _over(stated: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 def rehearsal_settings(params: Params) -> dict[str, Any]:
     """Only lengths and counts change. Sizes, batches, models and the hardware's settings are the experiment's."""
     stated = params.model_dump(mode="json", exclude_unset=True, warnings=False)
-    stated = _over(stated, GENERATOR | {"paste": FEW, "fidelity": {"images": IMAGES["val"], "boxes": None}})
+    stated = _over(
+        stated, _generators(params.sampler) | {"paste": FEW, "fidelity": {"images": IMAGES["val"], "boxes": None}}
+    )
     stated = _over(stated, {"verdict": {"classes": None}, "check": {"objects": 16} if params.check.features else {}})
     for name in (name for name in (*DETECTORS, "judge") if stated.get(name)):
         stated[name] = _over(stated[name], {"train": LENGTH})
-    stated["variants"] = {name: _over(own, GENERATOR) for name, own in params.variants.items()}
+    stated["variants"] = {
+        name: _over(own, _generators(params.for_arm(name).sampler)) for name, own in params.variants.items()
+    }
     stated["models"] = {
         name: own | LENGTH if own["kind"] == "command" else merged(own, {"train": LENGTH})
         for name, own in params.models.items()

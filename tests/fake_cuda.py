@@ -58,7 +58,11 @@ def _check(op, args, kwargs, tensors):
         return
     if op.overloadpacket in INDEXING and isinstance(args[0], OnGpu):
         tensors = [each for each in tree_leaves(args[2:]) if isinstance(each, torch.Tensor)]
-    written = [a for a, about in zip(args, op._schema.arguments, strict=False) if about.alias_info and about.alias_info.is_write]
+    written = [
+        a
+        for a, about in zip(args, op._schema.arguments, strict=False)
+        if about.alias_info and about.alias_info.is_write
+    ]
     if any(not isinstance(each, OnGpu) and each.dim() for each in tensors) or not all(
         isinstance(each, OnGpu) for each in tree_leaves(written)
     ):

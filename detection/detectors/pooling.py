@@ -5,7 +5,9 @@ On a CPU, torchvision's backward pass would be the costliest operation of a trai
 """
 
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
@@ -25,17 +27,47 @@ def _taps(low: Tensor, high: Tensor, side: Tensor, cells: int, samples: int) -> 
     return indices.view(-1, cells, 2 * samples), weights.view(-1, cells, 2 * samples)
 
 
+class _Lookup(torch.autograd.Function):
+    """A weighted sum of a table's rows. On a CPU, torch's backward pass sorts the indices, and SciPy's need not."""
+
+    @staticmethod
+    def forward(context: Any, table: Tensor, indices: Tensor, weights: Tensor) -> Tensor:
+        context.save_for_backward(indices, weights)
+        context.rows = len(table)
+        return embedding_bag(indices, table.detach(), mode="sum", per_sample_weights=weights)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        from scipy.sparse import csc_array  # Imported here because only training needs it.
+
+        indices, weights = context.saved_tensors
+        starts = np.arange(0, indices.numel() + 1, indices.shape[1])
+        taps = csc_array((weights.numpy().ravel(), indices.numpy().ravel(), starts), (context.rows, len(indices)))
+        return torch.from_numpy(taps @ gradient.contiguous().numpy()), None, None
+
+
+def as_table(maps: Sequence[Tensor]) -> Tensor:
+    """[B, the cells of every level, C], in fp32."""
+    return torch.cat([level.flatten(2).transpose(1, 2) for level in maps], 1).float()
+
+
 class Pooler:
     """Boxes to features [R, cells², C]. A box whose side is `level_size` is pooled at stride 16."""
 
     def __init__(
-        self, maps: Sequence[Tensor], cells: int, samples: int, level_size: float, aligned: bool = True
+        self,
+        maps: Sequence[Tensor],
+        cells: int,
+        samples: int,
+        level_size: float,
+        aligned: bool = True,
+        table: Tensor | None = None,
     ) -> None:
         self._cells = cells
         self._samples = samples
         self._level_size = level_size
         self._aligned = aligned
-        self._table = torch.cat([level.float().flatten(2).transpose(1, 2) for level in maps], 1)  # [B, places, C]
+        self._table = as_table(maps) if table is None else table
         self._shapes = torch.tensor([level.shape[2:] for level in maps], device=self._table.device)
         self._starts = self._shapes.prod(1).cumsum(0) - self._shapes.prod(1)
 
@@ -55,5 +87,9 @@ class Pooler:
         taps = (2 * samples) ** 2
         indices = (rows[:, :, None, :, None] + columns[:, None, :, None, :]).view(-1, taps)
         weights = (down[:, :, None, :, None] * across[:, None, :, None, :]).view(-1, taps)
-        pooled = embedding_bag(indices, self._table.flatten(0, 1), mode="sum", per_sample_weights=weights)
+        table = self._table.flatten(0, 1)
+        if table.device.type == "cpu":
+            pooled = _Lookup.apply(table, indices, weights)
+        else:
+            pooled = embedding_bag(indices, table, mode="sum", per_sample_weights=weights)
         return pooled.view(len(xyxy), cells**2, self._table.shape[2])

@@ -11,11 +11,11 @@ class Outside(Arm):
     adds_images = True
     is_outside = True
     is_audited = True
+    note = (
+        "What an outside source learned from is unknown. Copies of held-out images are left out of it, but a generator "
+        "that had seen them would flatter its gain."
+    )
 
     def __init__(self, name: str) -> None:
         self.name = self.title = name
         self.subject = f"the source {name}"
-        self.note = (
-            f"What the source {name} learned from is unknown. Copies of held-out images are left out of it, but a "
-            "generator that had seen them would flatter its gain."
-        )

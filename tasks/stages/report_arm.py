@@ -130,7 +130,7 @@ def _for_choosing(context: StageContext, evaluation: Job, held_out: Shards, scor
 def _about_source(job: Job) -> str:
     arm = arm_named(arm_named(job.arm).home)
     beyond = _summary(job.extra_data).get("notes", {}).get(BEYOND)
-    real = f" {beyond} of its images repeat real ones outside the budget, so part of a gain is real data."
+    real = f" {beyond} of this one's images repeat real ones outside the budget, so part of a gain is real data."
     return arm.note + real * bool(beyond)
 
 

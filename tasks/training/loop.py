@@ -20,12 +20,13 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
 
 from detection.base.errors import InputError, first_few
+from detection.base.matmul import speed_up_linear_layers
 from detection.base.seeds import seed_for
 from detection.data.settings import Recipe
 from tasks.engine.progress import Progress
 from tasks.engine.runtime import Runtime
 from tasks.engine.signals import deferred_stop, end, end_with_parent
-from tasks.training.devices import MicroBatchSize, autocast, device_for, precision_for
+from tasks.training.devices import MicroBatchSize, autocast, device_for
 from tasks.training.distributed import connect
 from tasks.training.muon import Muon
 from tasks.training.state import TrainingState, load_checkpoint, save_checkpoint
@@ -57,14 +58,11 @@ def lr_factor(recipe: Recipe, step: int, steps: int) -> float:
     return 0.1 ** sum(step >= fraction * steps for fraction in recipe.decay)
 
 
-def _optimizer(
-    model: nn.Module, groups: Sequence[dict[str, Any]], recipe: Recipe, runtime: Runtime
-) -> torch.optim.Optimizer:
+def _optimizer(model: nn.Module, groups: Sequence[dict[str, Any]], recipe: Recipe) -> torch.optim.Optimizer:
     if recipe.optimizer == "muon":
-        dtype = torch.bfloat16 if precision_for(runtime) == "bf16" else torch.float32
-        return Muon(model, groups, recipe.lr, recipe.weight_decay, dtype)
+        return Muon(model, groups, recipe.lr, recipe.weight_decay)
     if recipe.optimizer == "sgd":
-        return torch.optim.SGD(groups, recipe.lr, momentum=0.9, weight_decay=recipe.weight_decay)
+        return torch.optim.SGD(groups, recipe.lr, momentum=0.9, weight_decay=recipe.weight_decay, fused=True)
     return torch.optim.AdamW(groups, recipe.lr, weight_decay=recipe.weight_decay, fused=True)
 
 
@@ -149,12 +147,13 @@ class _Share:
 def _update(state: TrainingState, recipe: Recipe, step: int) -> None:
     state.scaler.unscale_(state.optimizer)
     if recipe.clip:
-        nn.utils.clip_grad_norm_(state.trainable.values(), recipe.clip)
+        nn.utils.clip_grad_norm_(state.trainable.values(), recipe.clip, foreach=True)
     state.scaler.step(state.optimizer)
     state.scaler.update()
     state.optimizer.zero_grad()
-    for name, ema in state.ema.items():  # The average is short at first, so that it forgets the start.
-        ema.lerp_(state.trainable[name], 1 - min(recipe.ema or 0, (step + 1) / (step + 10)))
+    if recipe.ema:  # The average is short at first, so that it forgets the start.
+        weight = 1 - min(recipe.ema, (step + 1) / (step + 10))
+        torch._foreach_lerp_(list(state.ema.values()), list(state.trainable.values()), weight)
 
 
 def train(
@@ -180,10 +179,8 @@ def train(
     connect(device := device_for(runtime))
     ddp = DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False)
     accelerator = Accelerator(cpu=device.type == "cpu", kwargs_handlers=[ddp])
-    model.to(accelerator.device).train()
-    optimizer = _optimizer(
-        model, groups or [{"params": [p for p in model.parameters() if p.requires_grad]}], recipe, runtime
-    )
+    speed_up_linear_layers(model.to(accelerator.device).train())
+    optimizer = _optimizer(model, groups or [{"params": [p for p in model.parameters() if p.requires_grad]}], recipe)
     rates = [group["lr"] * recipe.lr_scale for group in optimizer.param_groups]
     scaler = torch.GradScaler(device.type, enabled=runtime.precision == "fp16")
     state = TrainingState(model, optimizer, scaler, bool(recipe.ema), training_stats)
@@ -242,5 +239,5 @@ def _check_divergence(losses: Sequence[float], steps: int) -> None:
 
 
 def _check_weights(state: TrainingState, step: int) -> None:
-    if not all(value.isfinite().all() for value in state.trainable.values()):
+    if not torch.stack([value.isfinite().all() for value in state.trainable.values()]).all():
         raise InputError(f"the weights are not finite after step {step}: try a lower lr")

@@ -4,26 +4,31 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 from torchvision.models.detection import faster_rcnn
 from torchvision.models.detection.anchor_utils import AnchorGenerator
+from torchvision.models.detection.image_list import ImageList
+from torchvision.models.detection.roi_heads import fastrcnn_loss
 from torchvision.ops import MultiScaleRoIAlign
+from torchvision.transforms.functional import normalize
 
 from detection.detectors.backbone import MEAN, STD, Pyramid
 from detection.detectors.faster_rcnn import FasterRCNNSettings
-from detection.detectors.interface import Detector, Prediction, Target, mixed_only_in
-from detection.detectors.pooling import Pooler
+from detection.detectors.faster_rcnn.proposals import proposals_and_loss
+from detection.detectors.interface import Detector, Prediction, Target
+from detection.detectors.pooling import Pooler, as_table
 
 
 class _RoIAlign(MultiScaleRoIAlign):
-    """torchvision's values. On a CPU, our pooling takes a fifth off a training step."""
+    """torchvision's values, with no pass for each level."""
 
-    def forward(self, maps: dict[str, Tensor], boxes: list[Tensor], shapes: list[tuple[int, int]]) -> Tensor:
-        if boxes[0].device.type != "cpu":
-            return super().forward(maps, boxes, shapes)
+    def forward(
+        self, maps: dict[str, Tensor], boxes: list[Tensor], shapes: list[tuple[int, int]], table: Tensor | None = None
+    ) -> Tensor:
         levels = [maps[name] for name in self.featmap_names]
-        images = torch.tensor(list(map(len, boxes)))
-        pool = Pooler(levels, self.output_size[0], self.sampling_ratio, self.canonical_scale, aligned=False)
-        return pool(torch.cat(boxes), torch.repeat_interleave(images)).transpose(1, 2).unflatten(2, self.output_size)
+        images = torch.repeat_interleave(torch.tensor(list(map(len, boxes)))).to(boxes[0].device)
+        pool = Pooler(levels, self.output_size[0], self.sampling_ratio, self.canonical_scale, False, table)
+        return pool(torch.cat(boxes), images).transpose(1, 2).unflatten(2, self.output_size)
 
 
 class _SharedBoxes(faster_rcnn.FastRCNNPredictor):
@@ -83,9 +88,21 @@ class FasterRCNN(Detector):
 
     # torchvision keeps label 0 for the background.
     def loss(self, images: Tensor, targets: Sequence[Target]) -> Tensor:
-        with mixed_only_in(self.model.backbone, images.device.type):
-            losses = self.model(list(images), [{"boxes": boxes, "labels": labels + 1} for boxes, labels in targets])
-        return torch.stack(list(losses.values())).sum()
+        """torchvision's loss. Under autocast, the layers that give scores and boxes stay in fp32."""
+        model = self.model
+        heads = model.roi_heads
+        height, width = images.shape[2:]
+        stride = model.transform.size_divisible
+        padded = pad(normalize(images, list(MEAN), list(STD)), (0, -width % stride, 0, -height % stride))
+        listed = ImageList(padded, [(height, width)] * len(images))
+        truth = [{"boxes": boxes, "labels": labels + 1} for boxes, labels in targets]
+        maps = model.backbone(padded)
+        table = as_table(levels := list(maps.values()))
+        proposals, loss = proposals_and_loss(model.rpn, listed, levels, table, truth)
+        proposals, _, labels, wanted = heads.select_training_samples(proposals, truth)
+        features = heads.box_head(heads.box_roi_pool(maps, proposals, listed.image_sizes, table))
+        with torch.autocast(images.device.type, enabled=False):
+            return loss + sum(fastrcnn_loss(*heads.box_predictor(features.float()), labels, wanted))
 
     def predict(self, images: Tensor, seeds: Sequence[int]) -> list[Prediction]:
         return [(found["boxes"], found["scores"], found["labels"] - 1) for found in self.model(list(images))]

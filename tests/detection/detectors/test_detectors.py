@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from samples import NAMES, smoke
 from torchvision.ops import MultiScaleRoIAlign
 
 from detection.base.errors import InputError
+from detection.base.matmul import speed_up_linear_layers
 from detection.checkpoint import load_detector, new_detector
 from detection.data.images import decode
 from detection.data.mix import Mix
@@ -142,3 +145,24 @@ def test_resnet101_takes_timms_weights_and_resnet50_refuses_them(tmp_path):
     torch.testing.assert_close(ours, theirs.forward_features(images), atol=1e-3 * ours.max().item(), rtol=0)
     with pytest.raises(InputError, match="more layers than a resnet50"):
         detector("diffusiondet", diffusiondet__backbone=backbone | {"name": "resnet50"})
+
+
+@pytest.mark.parametrize("stages", [2, 4])
+def test_faster_rcnns_loss_and_gradients_are_torchvisions(stages):
+    model = detector(
+        "faster_rcnn", faster_rcnn={"backbone": {"stages": stages, "width": 64}, "head_width": 256}
+    ).train()
+    speed_up_linear_layers(model)
+    images = torch.rand(3, 3, 48, 64)
+    targets = [(torch.tensor([[0.0, 0, 12, 9], [30, 20, 64, 48]])[:count], torch.arange(count)) for count in (2, 0, 1)]
+    stock = copy.deepcopy(model.model)
+    for layer in stock.modules():
+        if isinstance(layer, torch.nn.Linear):
+            vars(layer).pop("forward", None)
+    torch.manual_seed(0)
+    (ours := model.loss(images, targets)).backward()
+    torch.manual_seed(0)
+    (theirs := sum(stock(list(images), [{"boxes": b, "labels": n + 1} for b, n in targets]).values())).backward()
+    assert ours.item() == pytest.approx(theirs.item(), 1e-5)
+    for own, other in zip(model.model.parameters(), stock.parameters(), strict=True):
+        assert own.grad is other.grad is None or (own.grad - other.grad).norm() <= 1e-3 * other.grad.norm()

@@ -72,11 +72,22 @@ def test_warm_up_fits_a_short_run_and_the_rate_drops_on_time():
     assert [lr_factor(recipe, step, 12) for step in (0, 3, 5, 6, 9)] == pytest.approx([0.25, 1, 1, 0.1, 0.01])
 
 
-@pytest.mark.parametrize("shape", [(6, 40), (40, 6)])
-def test_muon_evens_out_singular_values_and_keeps_the_direction(shape):
+@pytest.mark.parametrize("rank", [1, 20, 96])
+def test_muons_steps_on_gram_matrices_give_the_plain_iteration(rank):
     torch.manual_seed(0)
-    matrix = torch.randn(shape) * torch.logspace(0, 1.5, shape[0])[:, None]
-    update = orthogonalized(matrix)
+    matrices = [torch.randn(96, rank) @ torch.randn(rank, columns) for columns in (96, 900)]
+    for matrix, found in zip(matrices, orthogonalized(matrices), strict=True):
+        plain = matrix.double() / matrix.norm()
+        for _ in range(5):
+            gram = plain @ plain.T
+            plain = 3.4445 * plain + (-4.7750 * gram + 2.0315 * gram @ gram) @ plain
+        assert (found - plain).norm() < 1e-3 * plain.norm()
+
+
+def test_muon_evens_out_singular_values_and_keeps_the_direction():
+    torch.manual_seed(0)
+    matrix = torch.randn(6, 40) * torch.logspace(0, 1.5, 6)[:, None]
+    [update] = orthogonalized([matrix])
     assert torch.linalg.svdvals(update).tolist() == pytest.approx([1] * 6, abs=0.35)
     assert (update * matrix).sum() > 0.6 * torch.linalg.svdvals(matrix).sum()
 
