@@ -1,20 +1,29 @@
-"""COCO evaluation of 15,000 images and 1.5 million detections, against pycocotools. Both start from data in memory."""
+"""COCO evaluation of 15,000 images and 1.5 million detections, against pycocotools: whole processes, on JSON files."""
 
-import contextlib
-import io
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 from benchmarks.measure import show
-from detection.data.record import Box, Category, Record
+from detection.base.files import write_json
+from detection.data.record import Box, Record
 from detection.evaluation.detections import Detections
-from detection.evaluation.metrics import Scorer
 from tasks.engine.progress import timed
 
 IMAGES, BOXES, DETECTIONS, CLASSES = 15_000, 8, 100, 10
+PYCOCOTOOLS = """
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+truth = COCO("truth.json")
+evaluation = COCOeval(truth, truth.loadRes("results.json"), "bbox")
+evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()
+print((100 * evaluation.stats).tolist())
+"""
 
 
 def _made_up() -> tuple[list[Record], list[Detections]]:
@@ -40,39 +49,33 @@ def _row(image: str, label: int, xyxy: Any) -> dict[str, Any]:
     return {"image_id": int(image), "category_id": label, "bbox": [x1, y1, x2 - x1, y2 - y1]}
 
 
-def _reference(truth: dict[str, Any], results: Any) -> list[float]:
-    with contextlib.redirect_stdout(io.StringIO()):
-        coco: Any = COCO()
-        coco.dataset = truth
-        coco.createIndex()
-        evaluation = COCOeval(coco, coco.loadRes(results), "bbox")
-        evaluation.evaluate()
-        evaluation.accumulate()
-        evaluation.summarize()
-    return [100 * value for value in evaluation.stats]
-
-
-def main() -> None:
+def write_files(folder: Path) -> None:
     records, found = _made_up()
-    seconds, scores = timed(lambda: Scorer(records, found, [Category(str(at)) for at in range(CLASSES)]).scores())
     boxes = [_row(r.id, box.label, box.xyxy) | {"area": box.area, "iscrowd": 0} for r in records for box in r.boxes]
     truth = {
         "info": {},
-        "images": [{"id": at} for at in range(IMAGES)],
-        "categories": [{"id": at} for at in range(CLASSES)],
+        "images": [{"id": at, "file_name": f"{at}.jpg", "width": 1600, "height": 900} for at in range(IMAGES)],
+        "categories": [{"id": at, "name": f"class {at}"} for at in range(CLASSES)],
+        "annotations": [box | {"id": id} for id, box in enumerate(boxes, 1)],
     }
-    truth["annotations"] = [box | {"id": id} for id, box in enumerate(boxes, 1)]
     columns = ((d.image_id, d.labels.tolist(), d.xyxy.tolist(), d.scores.tolist()) for d in found)
     results = [_row(id, c, b) | {"score": s} for id, *parts in columns for c, b, s in zip(*parts, strict=True)]
-    baseline, expected = timed(lambda: _reference(truth, results))
+    write_json(folder / "truth.json", truth, indent=None)
+    write_json(folder / "results.json", results, indent=None)
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        write_files(Path(scratch))
+        (seconds, scores), (baseline, expected) = (
+            timed(lambda words=words: json.loads(subprocess.check_output(words, cwd=scratch).splitlines()[-1]))
+            for words in (
+                ["geodiffusion", "evaluate", "truth.json", "results.json", "--json"],
+                [sys.executable, "-c", PYCOCOTOOLS],
+            )
+        )
     gap = float(np.abs(np.subtract(list(scores.values())[:12], expected)).max())
-    show(
-        "COCO evaluation",
-        pycocotools_seconds=baseline,
-        our_seconds=seconds,
-        ratio=baseline / seconds,
-        largest_difference=gap,
-    )
+    show("evaluate", pycocotools_seconds=baseline, seconds=seconds, ratio=baseline / seconds, largest_difference=gap)
 
 
 if __name__ == "__main__":

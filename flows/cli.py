@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from detection.base.errors import InputError
+from flows import startup
 from flows.environment import prepare_environment
 from flows.running import fork_server
 
@@ -187,6 +188,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     prepare_environment()
     if argv is None:
         signal.signal(signal.SIGTERM, _interrupt)
+        startup.own_process()
     try:
         return getattr(importlib.import_module(f"flows.commands.{args.module}"), args.command)(args) or 0
     except InputError as error:

@@ -1,16 +1,20 @@
 """A file of COCO results, read against its ground truth, which also shows whether it is being read rightly."""
 
+import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain, count
+from operator import attrgetter
 from pathlib import Path
 from posixpath import splitext
 from typing import Any, Literal
 
+import msgspec
 import numpy as np
 
-from detection.base.documents import load_json
+from detection.base.documents import MAX_JSON_BYTES, check_size
 from detection.base.errors import InputError
 from detection.data.formats.coco import check_crowds, ids_by_place, key, read_file
 from detection.data.formats.conventions import LAYOUTS, Convention
@@ -46,6 +50,48 @@ class Options:
     box_format: str | None = None
     box_units: str | None = None
     first_class: int | Literal["ids"] | None = None
+
+
+Id = int | float | str
+
+
+class _Row(msgspec.Struct, gc=False):
+    """A file has millions, which msgspec reads several times as fast as the standard parser."""
+
+    bbox: tuple[float, float, float, float]
+    score: float
+    category_id: Id | None = None
+    image_id: Id | None = None
+    file_name: str | None = None
+    category_name: Id | None = None
+
+
+class _WholeFile(msgspec.Struct):
+    """A COCO file with scores, whose own lists say what its ids mean."""
+
+    annotations: list[_Row]
+    images: list[dict[str, Any]] = []
+    categories: list[dict[str, Any]] = []
+
+
+def _rows(path: Path) -> list[_Row]:
+    check_size(path, MAX_JSON_BYTES)
+    with path.open("rb") as file:
+        encoding = json.detect_encoding(file.read(4))
+    try:
+        read = msgspec.json.decode(path.read_text(encoding), type=list[_Row] | _WholeFile, strict=False)
+    except (msgspec.MsgspecError, RecursionError) as error:
+        raise ValueError(
+            f"{error}. Each result has a bbox of four finite numbers, a finite score, and its ids"
+        ) from None
+    if isinstance(read, list):
+        return read
+    files = {key(image["id"]): image.get("file_name") for image in read.images}
+    names = {key(category["id"]): category["name"] for category in read.categories}
+    for row in read.annotations:
+        row.file_name = row.file_name or files.get(key(row.image_id))
+        row.category_name = names.get(key(row.category_id)) if row.category_name is None else row.category_name
+    return list(read.annotations)
 
 
 class _Images:
@@ -95,10 +141,23 @@ class _Table:
         return np.split(order, np.flatnonzero(np.diff(self.images[order])) + 1) if len(order) else []
 
 
-def _distinct(values: Sequence[Hashable]) -> tuple[list[Any], np.ndarray]:
-    places: dict[Hashable, int] = {}
-    codes = np.array([places.setdefault(value, len(places)) for value in values], int)
+def _distinct(rows: Sequence[_Row], *fields: str) -> tuple[list[Any], np.ndarray]:
+    """The distinct tuples of these fields, and each row's place among them."""
+    places = defaultdict[Hashable, int](count().__next__)
+    codes = np.fromiter(map(places.__getitem__, map(attrgetter(*fields), rows)), int, len(rows))
     return list(places), codes
+
+
+def _firsts(table: _Table) -> np.ndarray:
+    """True for each row that repeats no earlier one. Only rows that share a sum with another need comparing."""
+    sums = table.scores + table.numbers[:, 0] * np.pi + table.images * np.e
+    ordered = np.sort(sums)
+    shared = ordered[1:][ordered[1:] == ordered[:-1]]
+    first = ~np.isin(sums, shared)
+    rest = table.where(places := np.flatnonzero(~first))
+    whole = np.column_stack([rest.images, rest.classes, rest.scores, rest.numbers])
+    first[places[np.unique(whole.view(f"V{whole.itemsize * 7}"), return_index=True)[1]]] = True
+    return first
 
 
 class _Agreement:
@@ -134,11 +193,11 @@ class _Agreement:
         )
 
 
-def _image_places(rows: Sequence[Any], table: _Table, truth: Truth, known: dict[str, int]) -> np.ndarray:
+def _image_places(rows: Sequence[_Row], table: _Table, truth: Truth, known: dict[str, int]) -> np.ndarray:
     """By `file_name` where rows have one. An `image_id` may be an id, or a file's name or number as Ultralytics
     writes it. `known` has the places of files that were recognised by their content."""
     images = _Images([*truth.records, *truth.others])
-    named, codes = _distinct([(row.get("file_name"), row.get("image_id")) for row in rows])
+    named, codes = _distinct(rows, "file_name", "image_id")
 
     def places(find: Callable[[Any], int | None]) -> list[int | None]:
         return [
@@ -204,7 +263,7 @@ def _labels(ids: list[str], pairs: Counter[tuple[int, int]], truth: Truth, optio
     }
 
     def agreeing(meant: list[int]) -> Counter[int]:
-        return Counter({label: count for (at, label), count in pairs.items() if meant[at] == label})
+        return Counter({label: number for (at, label), number in pairs.items() if meant[at] == label})
 
     for how, other in others.items():
         if options.first_class or -1 in other or other == written:
@@ -219,21 +278,17 @@ def _labels(ids: list[str], pairs: Counter[tuple[int, int]], truth: Truth, optio
     return written
 
 
-def _read(rows: Any, truth: Truth, options: Options, known: dict[str, int]) -> tuple[list[Detections], dict[str, int]]:
-    if isinstance(rows, dict):  # A whole COCO file, whose own lists say what its ids mean.
-        files = {key(image["id"]): image.get("file_name") for image in rows.get("images", ())}
-        names = {key(category["id"]): category["name"] for category in rows.get("categories", ())}
-        rows = [
-            {"file_name": files.get(key(r["image_id"])), "category_name": names.get(key(r["category_id"])), **r}
-            for r in rows["annotations"]
-        ]
-    if any(len(row["bbox"]) != 4 for row in rows):
-        raise ValueError("a bbox is not four numbers")
-    values = np.array([[*row["bbox"], row["score"]] for row in rows], float).reshape(-1, 5)
-    if not np.isfinite(values).all():
+def _read(
+    rows: list[_Row], truth: Truth, options: Options, known: dict[str, int]
+) -> tuple[list[Detections], dict[str, int]]:
+    numbers = np.fromiter(chain.from_iterable(map(attrgetter("bbox"), rows)), float, 4 * len(rows)).reshape(-1, 4)
+    scores = np.fromiter(map(attrgetter("score"), rows), float, len(rows))
+    if not (np.isfinite(numbers).all() and np.isfinite(scores).all()):
         raise ValueError("it has a box or score that is not finite")
-    categories, classes = _distinct([(row["category_id"], row.get("category_name")) for row in rows])
-    table = _Table(np.zeros(len(rows), int), values[:, :4], values[:, 4], classes)
+    categories, classes = _distinct(rows, "category_id", "category_name")
+    if (None, None) in categories:
+        raise ValueError("a result has no category_id")
+    table = _Table(np.zeros(len(rows), int), numbers, scores, classes)
     table = replace(table, images=_image_places(rows, table, truth, known))
     agreement = _Agreement(table, truth.records)
     convention = _convention(table, agreement, options)
@@ -246,9 +301,7 @@ def _read(rows: Any, truth: Truth, options: Options, known: dict[str, int]) -> t
         raise ValueError("none of its category ids is in the ground truth")
     table = replace(table, classes=np.array(labels, int)[table.classes])
 
-    whole = np.column_stack([table.images, table.classes, table.scores, table.numbers])
-    first = np.zeros(len(rows), bool)
-    first[np.unique(whole.view(f"V{whole.itemsize * 7}"), return_index=True)[1]] = True
+    first = _firsts(table)
     scored = table.images < len(truth.records)
     listed = table.classes >= 0
     dropped = {
@@ -277,8 +330,8 @@ def read_results(
     """The detections, and counts of those that were left out. `known` has, by a file's name, its image's place among
     the truth's records and then its others."""
     with reading(path, "COCO results"):
-        found, dropped = _read(load_json(path), truth, options or Options(), known or {})
-    return found, {what: count for what, count in dropped.items() if count}
+        found, dropped = _read(_rows(path), truth, options or Options(), known or {})
+    return found, {what: number for what, number in dropped.items() if number}
 
 
 def score_results(

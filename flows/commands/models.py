@@ -10,6 +10,7 @@ from detection.base.errors import InputError
 from detection.base.files import new_folder
 from flows.commands.options import with_options
 from flows.messages import counts
+from flows.startup import import_diffusers, import_torchvision
 from tasks.engine.progress import Progress
 from tasks.inspection.artifact import Artifact
 
@@ -30,6 +31,7 @@ def _layouts(path: Path) -> Any:
 def generate(args: Namespace) -> None:
     layouts = _layouts(args.layouts)
     with new_folder(args.out) as out:
+        import_diffusers()
         from geodiffusion.drawing import BadLayout, Painter, write_drawings
         from geodiffusion.sampler import sampler_for
 
@@ -46,6 +48,7 @@ def generate(args: Namespace) -> None:
 
 
 def detect(args: Namespace) -> None:
+    import_torchvision()
     from detection.checkpoint import load_detector
     from detection.predicting import detect_in_photos, find_photos
 

@@ -73,7 +73,7 @@ def _rotation(annotation: Annotation) -> float:
 
 def _corners(annotation: Annotation, convention: Convention) -> Corners:
     """Tools that draw polygons may leave the box out. Others give an angle, with no word of its unit or its pivot."""
-    turned = any(annotation.get(name) for name in ("rotation", "angle"))
+    turned = annotation.get("rotation") or annotation.get("angle")
     if not annotation.get("bbox") or turned:
         if (outline := _outline(annotation)) is None:
             lacks = "is a rotated rectangle with no polygon" if turned else "has neither a bbox nor a polygon"
