@@ -18,7 +18,7 @@ from torchvision.models.detection.faster_rcnn import FastRCNNPredictor
 from torchvision.ops import FrozenBatchNorm2d, MultiScaleRoIAlign
 
 from benchmarks.blanks import write_photos, write_resnet
-from benchmarks.measure import show
+from benchmarks.measure import show, speed_goal
 from benchmarks.stages import run, workspace
 from detection.data.shards import Shards
 from detection.data.views import Example
@@ -137,7 +137,9 @@ def measure(name: str, precision: str, steps: int) -> None:
             work()
             seconds[side] = median(np.diff(marks[len(marks) // 3 :]).tolist())
         ratio = min(seconds["torchvision"], seconds["mmdet"]) / seconds["ours"]
-        show(f"detector training, {name}, {precision_for(params.runtime)}", **seconds, ratio=ratio)
+        work = f"Detector training, {name} size, {precision_for(params.runtime)}"
+        show(work, **seconds)
+        speed_goal(work, min(("torchvision", "mmdet"), key=seconds.__getitem__), 2, ratio)
 
 
 if __name__ == "__main__":

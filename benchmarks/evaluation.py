@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.measure import show
+from benchmarks.measure import show, speed_goal
 from detection.base.files import write_json
 from detection.data.record import Box, Record
 from detection.evaluation.detections import Detections
@@ -76,6 +76,15 @@ def main() -> None:
         )
     gap = float(np.abs(np.subtract(list(scores.values())[:12], expected)).max())
     show("evaluate", pycocotools_seconds=baseline, seconds=seconds, ratio=baseline / seconds, largest_difference=gap)
+    work = "`evaluate`, on 15,000 images and 1.5M detections in JSON"
+    speed_goal(
+        work,
+        f"pycocotools: {baseline:.0f} s",
+        20,
+        baseline / seconds,
+        ", with the same 12 numbers" * (gap < 1e-6),
+        gap < 1e-6,
+    )
 
 
 if __name__ == "__main__":

@@ -2,12 +2,13 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from benchmarks.measure import show
+from benchmarks.measure import show, speed_goal
 from benchmarks.stages import FINETUNE, TO_A_GENERATOR, run, workspace
 from benchmarks.stock import Stock
 from detection.checkpoint import load_detector
@@ -27,13 +28,13 @@ from tasks.training.sampling import Sampling
 
 GUIDANCE = 1.5
 SAMPLERS = {
-    "fast: dpm 20": Sampler(guidance=GUIDANCE, fast=True),
+    "dpm 20": Sampler(guidance=GUIDANCE, fast=True),
+    "dpm 20, reuse 3": Sampler(name="dpm", steps=20, guidance=GUIDANCE, reuse=3),
     "dpm 20, first half guided": Sampler(name="dpm", steps=20, guidance=GUIDANCE, guided=0.5),
-    "dpm 20, no guidance": Sampler(name="dpm", steps=20, guidance=1.0),
-    "dpm 10": Sampler(name="dpm", steps=10, guidance=GUIDANCE),
-    "ddim 4": Sampler(name="ddim", steps=4, guidance=GUIDANCE),
+    "dpm 10, reuse 2": Sampler(name="dpm", steps=10, guidance=GUIDANCE, reuse=2),
     "ddim 4, no guidance": Sampler(name="ddim", steps=4, guidance=1.0),
 }
+SHORTCUTS = Job("shortcuts", "faster_rcnn", "subset", 100, 0, 0)
 
 
 @torch.inference_mode()
@@ -50,8 +51,11 @@ def _stock(stock: Stock, generator: Generator, layout: Record) -> np.ndarray:
 
 
 def main(data: Path) -> None:
-    with workspace(f"data.path={data / 'bccd'}") as params:
-        run(*TO_A_GENERATOR, Job("judge"))
+    asked = f"sampler={{name: plms, steps: 100, guidance: {GUIDANCE}, fast: auto}}"
+    with workspace(f"data.path={data / 'bccd'}", asked, "detectors=[faster_rcnn]") as params:
+        choice = run(*TO_A_GENERATOR, Job("judge"), replace(SHORTCUTS, kind="train", arm="real"), SHORTCUTS)
+        for tried in choice["tried"]:
+            show("tried on the budget's layouts", **tried)
         generator, judge = load_generator(FINETUNE.output), load_detector(Job("judge").output)
         real = Shards.scored(Job("ingest").output, "val")
         pairs = [fidelity_layout(record, generator.prompter, params.generator.size) for record in real.records]
@@ -65,11 +69,16 @@ def main(data: Path) -> None:
 
         stock = Stock(generator, prediction_type="v_prediction", skip_prk_steps=True, steps_offset=1, clip_sample=False)
         baseline, images = timed(lambda: [_stock(stock, generator, layout) for layout in layouts])
-        show("stock, plms 100", seconds=baseline, images=len(images), **fidelity(images))
-        for name, sampler in SAMPLERS.items():
+        show("stock, plms 100", seconds=baseline, images=len(images), **(reference := fidelity(images)))
+        for name, sampler in (SAMPLERS | {"auto": Sampler(**choice["chosen"]["sampler"])}).items():
             ours = Sampling(generator, sampler, params.runtime, real).images(list(map(Request, layouts)))
             seconds, images = timed(lambda: list(ours))  # noqa: B023
-            show(name, ratio=baseline / seconds, **fidelity(images))
+            show(name, ratio=baseline / seconds, **(found := fidelity(images)))
+        change = found["mAP"] - reference["mAP"]
+        work = "Sampling with `fast: auto`, on a trained small generator"
+        speed_goal(
+            work, "The authors' 100 PLMS steps", 20, baseline / seconds, f", with fidelity {change:+.1f}", change > -1
+        )
 
 
 if __name__ == "__main__":

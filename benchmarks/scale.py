@@ -1,19 +1,26 @@
-"""Time and memory at ten times the data: nuImages-size tables, and each command that walks over images."""
+"""Time and memory at ten times the data: nuImages-size tables, and every stage."""
 
+import contextlib
+import importlib
 import json
 import os
+import sys
 import tempfile
+import time
+import traceback
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
-from benchmarks.measure import measured, show
-from benchmarks.stages import change, run, workspace
+from benchmarks.blanks import write_photos
+from benchmarks.measure import goal, measured, show
+from benchmarks.stages import workspace
 from detection.base.files import write_json
 from detection.data.streets.tables import render_nuimages, token_of
-from tasks.graph import Job
+from tasks.engine.digests import module_of
+from tasks.engine.execute import execute
+from tasks.engine.stamps import write_stamps
+from tasks.graph import Job, jobs
 
+IMAGES = 4000
 KEY_FRAMES, BOXES, SWEEPS = 67_000, 550_000, 12
 
 
@@ -43,34 +50,46 @@ def _write_tables(root: Path, frames: int) -> None:
         write_json(root / f"v1.0-train/{name}.json", grown, indent=None)
 
 
-def _write_photos(root: Path, count: int) -> None:
-    """Noise, at about the 200 kB of a nuImages frame. Links stand in for copies."""
-    for split, images in (("train", count), ("val", count // 10)):
-        (root / split).mkdir(parents=True)
-        pixels = np.random.default_rng(len(split)).integers(256, size=(480, 640, 3), dtype=np.uint8)
-        Image.fromarray(pixels).save(root / split / "0.jpg", quality=80)
-        for at in range(images):
-            if at:
-                os.link(root / split / "0.jpg", root / split / f"{at}.jpg")
-            (root / split / f"{at}.txt").write_text("0 0.5 0.5 0.2 0.2\n" * 8)
-    (root / "classes.txt").write_text("thing")
+def _in_a_fork(job: Job) -> tuple[float, float]:
+    """A stage's seconds and peak memory, without the imports, which would flatter the ratio."""
+    began = time.perf_counter()
+    if not (child := os.fork()):
+        status = 1
+        try:
+            with contextlib.redirect_stdout(sys.stderr):
+                execute(job, Path.cwd())
+            status = 0
+        except Exception:
+            traceback.print_exc()
+        finally:
+            os._exit(status)
+    _, status, used = os.wait4(child, 0)
+    assert not status, f"{job.slug} failed"
+    return time.perf_counter() - began, used.ru_maxrss * 1024 / 1e9
 
 
-def _commands(root: Path, count: int) -> dict[str, tuple[float, float]]:
-    _write_photos(root / "photos", count)
-    found = {
-        "ingest": measured(["geodiffusion", "ingest", root / "photos", root / "shards"]),
-        "inspect": measured(["geodiffusion", "inspect", root / "shards", "--html", root / "page.html"]),
-        "export": measured(["geodiffusion", "export", root / "shards", root / "out", "--format", "coco"]),
-    }
-    with workspace(f"data.path={root / 'photos'}", preset="smoke"):
-        change("faster_rcnn.train={steps: null, epochs: 1}")
-        run(Job("ingest"), Job("encode"), Job("split", budget=100, draw=0), Job("finetune", None, "subset", 100, 0))
-        job = ["--budget=100", "--draw=0"]
-        found["sample"] = measured(["geodiffusion", "stage", "sample", "--arm=subset", *job])
-        found["one epoch"] = measured(
-            ["geodiffusion", "stage", "train", "--detector=faster_rcnn", "--arm=real", "--seed=0", *job]
-        )
+def _every_stage(count: int) -> dict[str, tuple[float, float]]:
+    """Trainings last one epoch, and every count follows the dataset's."""
+    epoch = "{steps: null, epochs: 1, batch: 16, lr: 1.0e-4}"
+    settings = [
+        *(f"{recipe}={epoch}" for recipe in ("finetune", "faster_rcnn.train", "judge.train")),
+        "data.path=../data",
+        "sources.other={path: ../other}",
+        "arms=[real, subset, paste, other]",
+        "detectors=[faster_rcnn]",
+        "audit.by=[faster_rcnn]",
+        "fidelity={images: null, moved: false}",
+    ]
+    with workspace(*settings, preset="smoke") as params:
+        write_photos(Path("../data"), {"train": count, "val": count // 10}, (640, 360))
+        write_photos(Path("../other"), {"train": count}, (640, 360), seed=1)
+        write_stamps(params, Path.cwd())
+        found = {}
+        for job in list(jobs(params).values())[1:]:
+            importlib.import_module(module_of(job.kind))
+            found[job.slug] = _in_a_fork(job)
+        found["inspect --html"] = measured(["geodiffusion", "inspect", Job("ingest").output, "--html", "page.html"])
+        found["export"] = measured(["geodiffusion", "export", Job("ingest").output, "out", "--format", "coco"])
     return found
 
 
@@ -80,10 +99,19 @@ def _compare(name: str, small: tuple[float, float], large: tuple[float, float]) 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        small, large = (_commands(Path(scratch, str(count)), count) for count in (500, 5000))
-        show("5,000 images", gb=sum(path.stat().st_size for path in Path(scratch, "5000/shards").iterdir()) / 1e9)
+        small, large = map(_every_stage, (IMAGES // 10, IMAGES))
         for name in small:
             _compare(name, small[name], large[name])
+        slowest = max(small, key=lambda name: large[name][0] / small[name][0])
+        ratio, more = large[slowest][0] / small[slowest][0], max(large[name][1] - small[name][1] for name in small)
+        found = f"At most {ratio:.1f}× (`{slowest.split('-')[0]}`), and {more:.2f} GB more"
+        goal(
+            "Ten times the images, in every stage",
+            f"{IMAGES // 10} images",
+            "11× the time, flat memory",
+            found,
+            ratio <= 11 and more < 0.3,
+        )
         tables = []
         for frames in (KEY_FRAMES // 10, KEY_FRAMES):
             root = Path(scratch, f"tables-{frames}")

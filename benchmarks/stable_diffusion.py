@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from benchmarks.blanks import CLIP_WORDS, SCHEDULE, blank_parts
-from benchmarks.measure import show
+from benchmarks.measure import show, speed_goal
 from benchmarks.stock import Stock, stock_loss
 from detection.base.devices import precision_on, usable_device
 from detection.data.record import Box, Record
@@ -89,11 +89,15 @@ class Bench:
         for side in self.sides:
             if side != "stock":
                 generator.for_training(self.device, compiled=side == "compiled")
-            work = partial(step, side, torch.optim.AdamW(tuned, 4e-5, fused=side != "stock" or None))
-            rates[side] = self.rate(side, work, args.batch, args.repeats)
+            take_step = partial(step, side, torch.optim.AdamW(tuned, 4e-5, fused=side != "stock" or None))
+            rates[side] = self.rate(side, take_step, args.batch, args.repeats)
             show(f"fine-tuning step, {side}", images_per_second=rates[side], ratio=rates[side] / rates["stock"])
-            del work
+            del take_step
             gc.collect()
+        wanted = 2 if self.device == "cuda" else 1.5
+        for side in self.sides[1:]:
+            work = f"A fine-tuning step at a batch of {args.batch}{', compiled' * (side == 'compiled')}"
+            speed_goal(work, "The authors' step", wanted, rates[side] / rates["stock"])
 
     def sampling(self) -> None:
         """The stock pipeline gets weights of the same precision, which is faster for it than autocast."""
@@ -120,6 +124,11 @@ class Bench:
             for name, (sampler, baseline) in samplers.items():
                 rate = self.rate(side, partial(generate, generator, self.layouts, sampler), args.batch, runs)
                 show(f"sampling, {side}, {name}", images_per_second=rate, ratio=rate / baseline)
+                if baseline == equal and sampler.reuse != 2:
+                    work = f"Sampling at Stable Diffusion's size, `reuse: {sampler.reuse}`" + ", compiled" * (
+                        side == "compiled"
+                    )
+                    speed_goal(work, "Stock diffusers", 2, rate / equal)
 
 
 if __name__ == "__main__":

@@ -87,10 +87,11 @@ STAGES = {
         (_DETECTOR[0], "version-{arm}", *_DETECTOR[1:], "settings-mix-{arm}"),
         "processes",
     ),
+    "oracle": Stage(1, None, ("held_out", "judge"), ("fidelity", "evaluate.split"), ("source-fidelity",), "one"),
     "fidelity": Stage(
         2,
         "fidelity",
-        ("real", "held_out", "generator", "judge"),
+        ("real", "held_out", "generator", "judge", "oracle"),
         ("fidelity", "sampler", "augment", "evaluate.split"),
         ("source-fidelity",),
         "one",
@@ -272,7 +273,7 @@ class Job:
                 return Job("ingest")
             case "real":  # The budget's images, or all the training images if the job has no budget.
                 return self.split if self.budget else Job("ingest")
-            case "encode" | "judge":
+            case "encode" | "judge" | "oracle":
                 return Job(name)
             case "source":
                 return Job("source", arm=self.arm)
@@ -354,7 +355,7 @@ def entries(arm_names: Sequence[str], audit: bool, optional: Sequence[str]) -> I
     if "aim" in optional:
         yield _entry("aim", "aim", "budget", "draw", **first)
     if generated:
-        yield from (_entry(kind, kind) for kind in ("encode", "judge"))
+        yield from (_entry(kind, kind) for kind in ("encode", "judge", "oracle"))
     for arm in arms:
         if arm.generator:
             suffix = "" if arm.name == "subset" else f"_{arm.name}"

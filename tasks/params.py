@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
@@ -44,7 +44,7 @@ TAKEN = (
     *KINDS,
     *("stamp", "ingest", "source", "split", "add", "trial", "aim", "encode", "finetune", "judge", "check", "shortcuts"),
     *("sample", "audit", "train", "fidelity", "quality", "evaluate", "choose", "report_arm", "report", "outside"),
-    *("records", "contents", "drawn", "data", "upgrades", "generator"),
+    *("oracle", "records", "contents", "drawn", "data", "upgrades", "generator"),
 )
 """Names that stages, folders and stamps have already."""
 
@@ -433,5 +433,11 @@ def params_text(folder: Path) -> str:
     return load_text(folder / "params.yaml", MAX_YAML_BYTES)
 
 
+@lru_cache(maxsize=1)
+def _parsed(text: str) -> Params:
+    """A run reads the file again before and after every stage, to see whether it has changed."""
+    return parse_params(parse_yaml(text, "params.yaml"))
+
+
 def load_params(folder: Path) -> Params:
-    return parse_params(parse_yaml(params_text(folder), "params.yaml"))
+    return _parsed(params_text(folder))

@@ -10,6 +10,7 @@ import contextlib
 import csv
 import hashlib
 import json
+import shutil
 import sys
 import tempfile
 from dataclasses import asdict
@@ -18,7 +19,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file
 from samples import square, write_coco
-from tiny_base import write_stable_diffusion
+from tiny_base import write_detector, write_stable_diffusion
 
 from detection.base.files import read_json
 from detection.data.images import decode
@@ -33,6 +34,8 @@ from tasks.graph import GATHERS, VERSIONS, jobs
 from tasks.params import load_params
 
 RECORDED = Path(__file__).with_name("outputs.json")
+TRAIN = '[python, ../trainer.py, train, "{data}", "{model}", "{seed}", "{steps}"]'
+PREDICT = '[python, ../trainer.py, predict, "{model}", "{images}", "{out}"]'
 SHARED = [
     "data.path=../data",
     "finetune.steps=3",
@@ -56,16 +59,27 @@ EXPERIMENTS = {
         "check={features: facebook/dinov2-small, objects: 16, stop: false}",
         "detectors=[faster_rcnn]",
     ],
+    "outside": [
+        "sources.more={path: ../more}",
+        "arms=[more]",
+        "data.path=../tested",
+        "mix.share=[0.5, 0.25]",
+        "evaluate.split=test",
+        "models.detr={kind: transformers, model: ../detr}",
+        f"models.mine={{kind: command, format: yolo, train: {TRAIN}, predict: {PREDICT}}}",
+        "detectors=[detr, mine]",
+    ],
     "stable diffusion": [
         "generator={base: ../base, conditioning: tokens}",
         "finetune.optimizer=adamw",
-        "sampler.name=plms",
+        "sampler={name: plms, fast: auto}",
         "faster_rcnn.mmdet=faster_rcnn",
         "detectors=[faster_rcnn]",
         "rule=paper",
         "audit={by: [faster_rcnn], seen: 1.0, sure: 1.0}",
     ],
 }
+SCORING = ("evaluate", "choose", "fidelity", "quality", "trial", "check")
 ROUNDED = ("digest", "generator", "problem", "generator_seconds", "generator_hours", "caveats", "sentence")
 """Values that follow from exact bytes, or from the clock."""
 
@@ -121,7 +135,7 @@ def sketch(job):
             made.about(name, [each.scores[:3].mean() for each in found], 2e-3)
             made.about(f"{name} boxes", [each.xyxy[:20].mean(0) for each in found], 1.0)
         elif path.name in ("summary.json", "ids.json", "detector.json", "generator.json", "doubts.json"):
-            made.data(name, read_json(path), 0.05 if job.kind in ("evaluate", "fidelity", "trial", "check") else 1e-6)
+            made.data(name, read_json(path), 0.05 if job.kind in SCORING else 1e-6)
         elif splits := splits_in(path):
             shards = Shards(path, splits[0])
             made.data(name, [asdict(record) for record in shards.records], 1e-6)
@@ -132,12 +146,17 @@ def sketch(job):
 def lineage(job):
     """The versions of the job, and of all that it was made from."""
     makers = filter(None, map(job.upstream, job.stage.reads))
-    return {name: version for maker in makers for name, version in lineage(maker).items()} | job.versions
+    return {name: version for maker in makers for name, version in lineage(maker).items()} | job.versions(load_params(Path()))
 
 
 def current(root):
     for split, count in (("train", 8), ("val", 3)):
         write_coco(root / "data", split, [square(f"{split}{at}", [count, at]) for at in range(count)])
+    shutil.copytree(root / "data", root / "tested")
+    write_coco(root / "tested", "test", [square(f"test{at}", [2, at]) for at in range(2)])
+    write_coco(root / "more", "train", [square(f"more{at}", [4, at]) for at in range(4)])
+    write_detector("detr", root / "detr")
+    shutil.copyfile(Path(__file__).with_name("colour_trainer.py"), root / "trainer.py")
     (root / "base").mkdir()
     write_stable_diffusion(root / "base")
     found = {}

@@ -1,6 +1,6 @@
 """Start commands from a process that has already imported torch and DVC, which saves each stage about ten seconds.
 
-It forks, so it serves only runs on Linux that use no GPU. None of this project's stage code is loaded before the fork.
+It forks, so it serves only runs on Linux that use no GPU.
 """
 
 import gc
@@ -17,6 +17,7 @@ import traceback
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 ADDRESS = "GEODIFFUSION_FORK_SERVER"
 PRELOADED = (
@@ -30,12 +31,9 @@ PRELOADED = (
     "pandas",
     "torchvision",
     "accelerate",
-    "diffusers.models.unets.unet_2d_condition",
-    "diffusers.models.autoencoders",
-    "diffusers.schedulers.scheduling_ddpm",
-    "transformers.models.clip.modeling_clip",
-    "transformers.models.clip.tokenization_clip",
+    "scipy.sparse",
     "matplotlib.figure",
+    "matplotlib.backends.backend_svg",
 )
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 """Some imports start CUDA wherever they see a GPU, and no fork of a process that has done so can call it again."""
@@ -68,6 +66,27 @@ def _child(line: socket.socket) -> int:
     return int(importlib.import_module(MAINS[command[0]]).main(command[1:]))
 
 
+def _load_stages() -> None:
+    """Their code, its digests and the settings, each of which every stage would otherwise work out again."""
+    from detection.base.errors import InputError
+    from tasks.engine.digests import code_digest, module_of
+    from tasks.graph import jobs
+    from tasks.params import load_params
+
+    for name in (
+        "flows.commands.experiment",
+        "flows.running.stage",
+        "flows.workspace.dvc_file",
+        "tasks.engine.execute",
+    ):
+        importlib.import_module(name)
+    with suppress(InputError, OSError, ImportError):  # A stage says such things itself.
+        params = load_params(Path())
+        for kind in {job.kind for job in jobs(params).values()} - {"stamp"} if not params.watch_source else ():
+            importlib.import_module(module_of(kind))
+            code_digest(kind)
+
+
 def _serve(listener: socket.socket) -> None:
     """Until standard input closes. Children are reaped by the kernel."""
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -76,6 +95,7 @@ def _serve(listener: socket.socket) -> None:
     for name in PRELOADED:
         with suppress(ImportError):  # Some are optional. A stage that needs one will say so itself.
             importlib.import_module(name)
+    _load_stages()
     gc.freeze()
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

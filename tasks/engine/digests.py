@@ -120,6 +120,7 @@ class _WithoutDocstrings(ast.NodeTransformer):
         return None if isinstance(node.value, ast.Constant) else node
 
 
+@cache
 def _file_of(root: Path, name: str) -> Path | None:
     place = root.joinpath(*name.split("."))
     return next((path for path in (place.with_suffix(".py"), place / "__init__.py") if path.is_file()), None)
@@ -144,10 +145,14 @@ def _module(root: Path, name: str) -> tuple[str, frozenset[str]]:
     )
 
 
+def module_of(kind: str) -> str:
+    return type(ARMS[kind]).__module__ if kind in ARMS else f"tasks.stages.{kind}"
+
+
 def code_digest(kind: str, root: Path = INSTALLED) -> str:
     """Of a stage's module and all that it imports. Records have it, and with `watch_source` it is a key."""
     digests = dict[str, str]()
-    todo = [type(ARMS[kind]).__module__ if kind in ARMS else f"tasks.stages.{kind}"] * (kind != "stamp")
+    todo = [module_of(kind)] * (kind != "stamp")
     while todo:
         if (name := todo.pop()) not in digests:
             digests[name], imports = _module(root, name)

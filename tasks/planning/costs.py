@@ -60,7 +60,13 @@ class Sizes:
 
 def models_of(job: Job) -> list[str]:
     """The speeds that its cost needs."""
-    own = {"encode": ["encode"], "finetune": ["generator"], "sample": ["generator"], "judge": ["judge"]}
+    own = {
+        "encode": ["encode"],
+        "finetune": ["generator"],
+        "sample": ["generator"],
+        "judge": ["judge"],
+        "oracle": ["judge"],
+    }
     own |= {
         "check": ["generator"],
         "fidelity": ["whole layouts", "judge"],
@@ -128,6 +134,8 @@ def cost(job: Job, params: Params, sizes: Sizes, speeds: Speeds) -> Cost:
         case "evaluate" | "choose":
             halfway = params.equal.average and arm.role == "baseline" and params.evaluate.split == "val"
             return _each(speed, (1.2 + halfway) * sizes.held_out)
+        case "oracle":
+            return _each(speed, 2 * min(params.fidelity.images or sizes.held_out, sizes.held_out))
         case "fidelity":
             layouts = min(params.fidelity.images or sizes.held_out, sizes.held_out)
             count = layouts * (1 + 2 * params.fidelity.moved) + min(layouts, images, MAX_TRAINING_LAYOUTS)

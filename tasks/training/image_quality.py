@@ -1,9 +1,10 @@
 """How generated images compare with real ones, apart from their boxes: distances, and signs of copying."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 
 from detection.data.images import decode
@@ -11,41 +12,49 @@ from detection.data.likeness import DUPLICATE_ABOVE, SMALLEST_DECODE, nearest, s
 from detection.data.shards import Shards
 from geodiffusion import quality
 from tasks.engine.context import StageContext
-from tasks.training.devices import device_for
+from tasks.engine.runtime import Runtime
+from tasks.training.devices import MicroBatchSize, device_for
+
+
+def networks(context: StageContext) -> Iterator[tuple[str, str, quality.Features]]:
+    """For each that the settings name: its key, the name of its weights, and the network."""
+    settings = context.params.fidelity
+    if settings.inception == quality.STANDARD:
+        yield "inception", (network := quality.inception(quality.STANDARD)).weights, network
+    elif settings.inception:
+        yield "inception", settings.inception, quality.inception(context.located(settings.inception))
+    if settings.dinov2:
+        yield "dinov2", settings.dinov2, quality.dinov2(context.located(settings.dinov2), settings.dinov2_side)
+
+
+def features_of(images: Shards, network: quality.Features, runtime: Runtime) -> torch.Tensor:
+    def part(places: Sequence[int]) -> torch.Tensor:
+        pixels = [decode(images.image(at), (quality.SIDE, quality.SIDE), draft=False) for at in places]
+        return network.of([np.stack(pixels)], device_for(runtime))
+
+    return torch.cat(list(MicroBatchSize(runtime).parts(part, range(len(images)))))
 
 
 def distances(
-    context: StageContext, real: Shards, generated: Shards, training: Shards, image_format: str
+    context: StageContext,
+    real: Shards,
+    generated: Shards,
+    training: Shards,
+    image_format: str,
+    known: Mapping[str, torch.Tensor] | None = None,
 ) -> list[dict[str, Any]]:
-    """Each with all that another figure must share to be compared with it, and with its value for `training`."""
-    settings = context.params.fidelity
+    """Each with all that another figure must share to be compared with it, and with its value for `training`. `known`
+    has the features of `real`, if they have been taken."""
     runtime = context.params.runtime
     rows = []
-
-    def batches(images: Shards) -> Iterator[np.ndarray]:
-        for start in range(0, len(images), runtime.device_batch):
-            indices = range(len(images))[start : start + runtime.device_batch]
-            yield np.stack(
-                [decode(images.image(index), (quality.SIDE, quality.SIDE), draft=False) for index in indices]
-            )
-
-    networks = {
-        settings.inception: lambda name: quality.inception(name if name == quality.STANDARD else context.located(name)),
-        settings.dinov2: lambda name: quality.dinov2(context.located(name), settings.dinov2_side),
-    }
-    for name, load in networks.items():
-        if name:
-            features = load(name)
-            held_out, *others = (features.of(batches(s), device_for(runtime)) for s in (real, generated, training))
-            value, own = (quality.frechet_distance(held_out, other) for other in others)
-            weights = features.weights if name == quality.STANDARD else name
-            method: dict[str, Any] = {
-                "resized_to": quality.SIDE,
-                "network_sees": features.side,
-                "image_format": image_format,
-            }
-            method |= {"real": own, "real_images": len(training)}
-            rows.append({"metric": features.metric, "value": value, "weights": weights, "images": len(real), **method})
+    for key, weights, network in networks(context):
+        held_out = known[key] if known else features_of(real, network, runtime)
+        value, own = (
+            quality.frechet_distance(held_out, features_of(s, network, runtime)) for s in (generated, training)
+        )
+        method = {"resized_to": quality.SIDE, "network_sees": network.side, "image_format": image_format}
+        method |= {"real": own, "real_images": len(training)}
+        rows.append({"metric": network.metric, "value": value, "weights": weights, "images": len(real), **method})
     return rows
 
 
