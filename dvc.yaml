@@ -17,27 +17,36 @@ stages:
       versions:
         stamp: 1
         ingest: 2
+        source: 1
         split: 2
+        add: 1
         trial: 1
         aim: 1
         encode: 1
         finetune: 1
         judge: 1
         check: 1
+        shortcuts: 1
         sample: 1
         audit: 2
         paste: 2
         repeat: 1
         train: 1
+        oracle: 1
         fidelity: 2
+        quality: 1
         evaluate: 2
-        report_arm: 2
-        report: 2
+        choose: 1
+        report_arm: 3
+        report: 3
         real: 1
         subset: 1
         full: 1
+        outside: 1
         faster_rcnn: 1
         diffusiondet: 1
+        transformers: 1
+        command: 1
 
   ingest:
     cmd: geodiffusion stage ingest
@@ -106,6 +115,20 @@ stages:
     outs:
       - artifacts/judge
       - artifacts/records/judge.json
+
+  oracle:
+    cmd: geodiffusion stage oracle
+    params:
+      - fidelity
+      - evaluate.split
+    deps:
+      - artifacts/stamp/version-oracle
+      - artifacts/stamp/source-fidelity
+      - artifacts/contents/ingest/${evaluate.split}
+      - artifacts/judge
+    outs:
+      - artifacts/oracle
+      - artifacts/records/oracle.json
 
   finetune:
     matrix:
@@ -178,6 +201,7 @@ stages:
       - artifacts/contents/ingest/${evaluate.split}
       - artifacts/subset/generator/${item.budget}-${item.draw}
       - artifacts/judge
+      - artifacts/oracle
     outs:
       - artifacts/subset/fidelity/${item.budget}-${item.draw}
       - artifacts/records/fidelity-subset-${item.budget}-${item.draw}.json
@@ -209,7 +233,6 @@ stages:
       seed: ${seeds}
     cmd: geodiffusion stage train --detector ${item.detector} --arm ${item.arm} --budget ${item.budget} --draw ${item.draw} --seed ${item.seed}
     params:
-      - ${item.detector}
       - rule
       - augment
     deps:
@@ -218,6 +241,7 @@ stages:
       - artifacts/stamp/version-${item.arm}
       - artifacts/stamp/source-${item.detector}
       - artifacts/stamp/settings-equal
+      - artifacts/stamp/settings-own-${item.detector}
       - artifacts/stamp/settings-mix-${item.arm}
       - artifacts/contents/split-${item.budget}-${item.draw}
       - artifacts/${item.arm}/data/${item.budget}-${item.draw}
@@ -238,6 +262,7 @@ stages:
     deps:
       - artifacts/stamp/version-evaluate
       - artifacts/stamp/settings-test-${item.detector}
+      - artifacts/stamp/source-test-${item.detector}
       - artifacts/contents/ingest/${evaluate.split}
       - artifacts/${item.arm}/detector/${item.detector}-${item.budget}-${item.draw}-${item.seed}
     outs:

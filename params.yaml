@@ -2,12 +2,15 @@
 # Most experiments change only the lists at the top, and data.path. docs/settings.md says more of each key.
 
 budgets: [25, 100]              # How much of the real training data each experiment gets, in whole percents.
-arms: [real, subset]            # What the detectors train on. (real, subset, full, paste, repeat)
-detectors: [faster_rcnn]        # The detectors to train. (faster_rcnn, diffusiondet)
+arms: [real, subset]            # What the detectors train on: real, subset, full, paste, repeat, or a name from sources or variants.
+detectors: [faster_rcnn]        # The detectors to train: faster_rcnn, diffusiondet, or a name from models.
 seeds: [0, 1, 2, 3]             # Each seed repeats the detectors, and an interval needs several.
 draws: [0]                      # Each draw repeats the choice of images, the generator and its samples too.
 rule: equal                     # How arms are kept comparable. (equal, paper)
 trial: false                    # Before a run pays for a generator, check that the first detector can learn the real data, and stop if not.
+sources: {}                     # Labelled images that were made elsewhere, such as {renders: {path: ../renders}}.
+variants: {}                    # The subset arm with other settings, such as {subset_bold: {sampler: {variation: 0.5}}}.
+models: {}                      # Your own detectors, such as {detr: {kind: transformers, model: facebook/detr-resnet-50}}.
 
 # The dataset, and how it is read and split.
 data:
@@ -30,8 +33,8 @@ data:
 
 # The headline: the one comparison whose interval is not widened for being among many.
 verdict:
-  detector: faster_rcnn         # Its detector. (faster_rcnn, diffusiondet)
-  arm: subset                   # The arm that it compares with real. (real, subset, full, paste, repeat)
+  detector: faster_rcnn         # Its detector.
+  arm: subset                   # The arm that it compares with real.
   budget: smallest              # Its budget: a percent, or smallest.
   metric: mAP                   # What every comparison is measured by. (mAP, AP50, AP75)
   classes: null                 # The classes that it is averaged over.
@@ -91,6 +94,7 @@ finetune:
   decay: cosine                 # cosine, or a list of the fractions of the run at which the rate drops tenfold.
   clip: 1.0                     # The largest gradient norm, or null.
   ema: null                     # The decay of a moving average of the weights, or null.
+  lr_scaling: sqrt              # How the rates follow a batch other than lr_batch. (sqrt, linear)
   text_lr: 0.001                # The rate of the text encoder's top layer.
   text_layer_decay: 0.95        # The factor on that rate for each layer further down.
   flip: 0.5                     # The share of images that are mirrored.
@@ -99,6 +103,7 @@ finetune:
   reweighting:                  # The paper's weights on the loss inside boxes.
     w: 2.0                      # How much more a box's cells weigh than the background's.
     p: 0.2                      # How much more small boxes weigh than large ones.
+    classes: {}                 # A factor on that for each class that you name, such as {truck: 2.0}.
     normalize: true             # Scale each image's weights to a mean of 1.
     unnamed: 1.0                # The factor on the weight of objects that the prompt does not name: crowds, and boxes past its length.
   tune: all                     # Which weights move. (all, tokens, lora)
@@ -133,8 +138,9 @@ sampler:
   steps: 2                      # Denoising steps.
   guidance: 1.0                 # The scale of classifier-free guidance.
   guided: 1.0                   # The share of the steps, from the first, that are guided.
+  reuse: 1                      # Run the whole U-Net at one step in this many.
   variation: 0.0                # With exemplars, how much of their detail is left to the generator.
-  fast: false                   # Use dpm with 20 guided steps in place of these.
+  fast: false                   # True uses dpm with 20 guided steps in place of these.
   as_released: true             # Sample a released checkpoint with its own solver, steps and guidance.
 
 # A check that the generator's objects can be recognised, halfway through fine-tuning and before sampling.
@@ -146,12 +152,12 @@ check:
 
 # How an arm's extra images join its real ones.
 mix:
-  share: 0.5                    # Their share of the images that a detector sees.
+  share: 0.5                    # Their share of the images that a detector sees, or a list of shares to compare.
   real_finish: 0.0              # The last part of training, which sees real images alone.
 
 # A check of the synthetic labels by a detector that saw only the budget's real images.
 audit:
-  by: []                        # One detector in a list, or [] for no audit. (faster_rcnn, diffusiondet)
+  by: []                        # One detector in a list, or [] for no audit.
   action: ignore                # What happens to a doubted region. (report, drop, ignore)
   seen: 0.3                     # A box counts as drawn if the auditor gives it this score.
   sure: 0.8                     # An object with no box counts as there if the auditor gives it this score.
@@ -187,13 +193,6 @@ faster_rcnn:
   keep_aspect: true             # Scale each image to fit size, upright or on its side, and stretch none.
   crop_size: null               # Train on crops of this width and height.
   tile_size: null               # Detect in overlapping tiles of this width and height.
-  backbone:                     # An ImageNet ResNet with frozen batch norm, or a Swin transformer, under a feature pyramid.
-    name: resnet18              # The architecture. (resnet18, resnet34, resnet50, resnet101, swin_tiny, swin_small, swin_base)
-    weights: timm/resnet18.tv_in1k  # A timm repository on Hugging Face, or a safetensors file with timm's key names.
-    stages: 2                   # How many residual stages are kept, from 2 to 4.
-    width: 64                   # The pyramid's channels.
-    lr_factor: 0.2              # Its pretrained layers learn at this share of the rate.
-  start: null                   # Your own weights to start from, in place of ImageNet's.
   jitter:                       # Multi-scale and crop augmentation.
     scale: [1.0, 1.0]           # Each batch is seen at the detector's size times a factor from this range.
     crop: 0.0                   # The chance that an image is first cut to a window of 60 to 100% of each side.
@@ -211,6 +210,13 @@ faster_rcnn:
     decay: cosine               # cosine, or a list of the fractions of the run at which the rate drops tenfold.
     clip: 1.0                   # The largest gradient norm, or null.
     ema: null                   # The decay of a moving average of the weights, or null.
+  backbone:                     # An ImageNet ResNet with frozen batch norm, or a Swin transformer, under a feature pyramid.
+    name: resnet18              # The architecture. (resnet18, resnet34, resnet50, resnet101, swin_tiny, swin_small, swin_base)
+    weights: timm/resnet18.tv_in1k  # A timm repository on Hugging Face, or a safetensors file with timm's key names.
+    stages: 2                   # How many residual stages are kept, from 2 to 4.
+    width: 64                   # The pyramid's channels.
+    lr_factor: 0.2              # Its pretrained layers learn at this share of the rate.
+  start: null                   # Your own weights to start from, in place of ImageNet's.
   mmdet: null                   # Null is torchvision's model.
   anchor: 8                     # The anchors' side at stride 4, in pixels.
   proposals: 100                # Regions kept in an image at test time.
@@ -228,13 +234,6 @@ diffusiondet:
   keep_aspect: false            # Scale each image to fit size, upright or on its side, and stretch none.
   crop_size: null               # Train on crops of this width and height.
   tile_size: null               # Detect in overlapping tiles of this width and height.
-  backbone:                     # An ImageNet ResNet with frozen batch norm, or a Swin transformer, under a feature pyramid.
-    name: resnet18              # The architecture. (resnet18, resnet34, resnet50, resnet101, swin_tiny, swin_small, swin_base)
-    weights: timm/resnet18.tv_in1k  # A timm repository on Hugging Face, or a safetensors file with timm's key names.
-    stages: 2                   # How many residual stages are kept, from 2 to 4.
-    width: 48                   # The pyramid's channels.
-    lr_factor: 0.2              # Its pretrained layers learn at this share of the rate.
-  start: null                   # Your own weights to start from, in place of ImageNet's.
   jitter:                       # Multi-scale and crop augmentation.
     scale: [1.0, 1.0]           # Each batch is seen at the detector's size times a factor from this range.
     crop: 0.0                   # The chance that an image is first cut to a window of 60 to 100% of each side.
@@ -252,6 +251,13 @@ diffusiondet:
     decay: cosine               # cosine, or a list of the fractions of the run at which the rate drops tenfold.
     clip: 1.0                   # The largest gradient norm, or null.
     ema: null                   # The decay of a moving average of the weights, or null.
+  backbone:                     # An ImageNet ResNet with frozen batch norm, or a Swin transformer, under a feature pyramid.
+    name: resnet18              # The architecture. (resnet18, resnet34, resnet50, resnet101, swin_tiny, swin_small, swin_base)
+    weights: timm/resnet18.tv_in1k  # A timm repository on Hugging Face, or a safetensors file with timm's key names.
+    stages: 2                   # How many residual stages are kept, from 2 to 4.
+    width: 48                   # The pyramid's channels.
+    lr_factor: 0.2              # Its pretrained layers learn at this share of the rate.
+  start: null                   # Your own weights to start from, in place of ImageNet's.
   proposals: 120                # Noisy boxes in an image in training.
   stages: 4                     # The decoder's layers.
   heads: 4                      # The decoder's attention heads.
@@ -270,13 +276,6 @@ judge:
   keep_aspect: true             # Scale each image to fit size, upright or on its side, and stretch none.
   crop_size: null               # Train on crops of this width and height.
   tile_size: null               # Detect in overlapping tiles of this width and height.
-  backbone:                     # An ImageNet ResNet with frozen batch norm, or a Swin transformer, under a feature pyramid.
-    name: resnet18              # The architecture. (resnet18, resnet34, resnet50, resnet101, swin_tiny, swin_small, swin_base)
-    weights: timm/resnet18.tv_in1k  # A timm repository on Hugging Face, or a safetensors file with timm's key names.
-    stages: 2                   # How many residual stages are kept, from 2 to 4.
-    width: 64                   # The pyramid's channels.
-    lr_factor: 0.2              # Its pretrained layers learn at this share of the rate.
-  start: null                   # Your own weights to start from, in place of ImageNet's.
   jitter:                       # Multi-scale and crop augmentation.
     scale: [1.0, 1.0]           # Each batch is seen at the detector's size times a factor from this range.
     crop: 0.0                   # The chance that an image is first cut to a window of 60 to 100% of each side.
@@ -294,6 +293,13 @@ judge:
     decay: cosine               # cosine, or a list of the fractions of the run at which the rate drops tenfold.
     clip: 1.0                   # The largest gradient norm, or null.
     ema: null                   # The decay of a moving average of the weights, or null.
+  backbone:                     # An ImageNet ResNet with frozen batch norm, or a Swin transformer, under a feature pyramid.
+    name: resnet18              # The architecture. (resnet18, resnet34, resnet50, resnet101, swin_tiny, swin_small, swin_base)
+    weights: timm/resnet18.tv_in1k  # A timm repository on Hugging Face, or a safetensors file with timm's key names.
+    stages: 2                   # How many residual stages are kept, from 2 to 4.
+    width: 64                   # The pyramid's channels.
+    lr_factor: 0.2              # Its pretrained layers learn at this share of the rate.
+  start: null                   # Your own weights to start from, in place of ImageNet's.
   mmdet: null                   # Null is torchvision's model.
   anchor: 8                     # The anchors' side at stride 4, in pixels.
   proposals: 100                # Regions kept in an image at test time.
@@ -310,6 +316,7 @@ watch_source: false             # Also rerun a stage when the code that it impor
 # How the work meets the hardware.
 runtime:
   device: auto                  # Where models run. (auto, cpu, cuda)
+  gpu_memory: null              # The most of a GPU's memory to use, in GB.
   precision: auto               # Of training and sampling. (auto, fp32, bf16, fp16)
   compile: false                # On a GPU, run the generator through torch.compile.
   jobs: 2                       # The most stages that run side by side.
