@@ -146,7 +146,9 @@ def sketch(job):
 def lineage(job):
     """The versions of the job, and of all that it was made from."""
     makers = filter(None, map(job.upstream, job.stage.reads))
-    return {name: version for maker in makers for name, version in lineage(maker).items()} | job.versions(load_params(Path()))
+    return {name: version for maker in makers for name, version in lineage(maker).items()} | job.versions(
+        load_params(Path())
+    )
 
 
 def current(root):

@@ -127,5 +127,5 @@ def test_a_long_run_is_rehearsed_so_that_a_fault_in_its_last_stages_shows_first(
     (folder / "features/config.json").write_text("{}")
     change(folder, "finetune.steps=10000000", "fidelity.dinov2=features")
     said = command(folder, "geodiffusion", "run", status=2)
-    assert "finetune passed" in said and "the rehearsal failed at fidelity" in said and "Traceback" not in said
+    assert "finetune passed" in said and "the rehearsal failed at oracle" in said and "Traceback" not in said
     assert "ingest" not in stale(folder) and not (folder / "artifacts/subset").exists()

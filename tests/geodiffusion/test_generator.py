@@ -8,20 +8,25 @@ from diffusers import DDIMScheduler, DPMSolverMultistepScheduler, PNDMScheduler,
 from learning import SIZE, examples, finetune, layouts, obedience, start
 from PIL import Image
 from safetensors.torch import load_file, save_file
-from samples import COLOURS, HEADER, NAMES, smoke
+from samples import COLOURS, HEADER, NAMES, smoke, square
 
+from detection.base.documents import parse_yaml
 from detection.base.errors import InputError
 from detection.data.geometry import resized
 from detection.data.images import encode_png
 from detection.data.record import Box, Record
 from detection.data.shards import shard_path, write_shard
+from flows.workspace.presets import preset_text
 from geodiffusion.checkpoint import load_generator, new_generator, save_generator
 from geodiffusion.codec import Codec
 from geodiffusion.finetuning import parameter_groups
 from geodiffusion.inpainting import background
 from geodiffusion.location import Grid
+from geodiffusion.reuse import predictor
+from geodiffusion.reweighting import loss_weights
 from geodiffusion.sampler import generate, starting_noise
 from geodiffusion.settings import Sampler
+from tasks.params import parse_params
 
 
 def test_it_learns_to_draw_unseen_layouts_and_its_saved_copy_agrees(squares, tmp_path):
@@ -248,7 +253,7 @@ def test_a_download_that_fails_is_a_fault_to_retry_and_a_torn_folder_is_not(stab
     with pytest.raises(OSError, match="could not be downloaded"):
         Codec.load("not/cached")
     shutil.copytree(stable_diffusion, tmp_path / "base", ignore=shutil.ignore_patterns("*.safetensors"))
-    with pytest.raises(InputError, match="cannot load the vae"):
+    with pytest.raises(InputError, match="has no vae/diffusion_pytorch_model.safetensors"):
         Codec.load(tmp_path / "base")
 
 
@@ -283,3 +288,27 @@ def test_weights_that_lack_keys_are_refused(part, stable_diffusion, tmp_path):
     save_file(weights, path, metadata={"format": "pt"})
     with pytest.raises(InputError, match=f"cannot load the {part} of .*: its weights lack 2 keys"):
         start(smoke(generator__base=str(tmp_path / "base")))
+
+
+@pytest.mark.parametrize("is_small", [True, False])
+def test_a_step_that_reuses_deep_features_is_exact_for_the_same_input_and_stale_for_another(is_small, stable_diffusion):
+    generator = start(smoke(generator__base=None if is_small else str(stable_diffusion))).eval()
+    torch.nn.init.normal_(generator.canvas.out.weight, std=0.1)
+    layout = generator.prompter.fit(square("a", 0)[0], np.random.default_rng(0))
+    condition, time = generator.condition([layout, layout]), torch.tensor(500)
+    first, other = torch.randn(2, 2, *generator.latent_shape)
+    predict = predictor(generator, 3)
+    close = [
+        torch.allclose(
+            predict(noisy, time, condition[rows]), generator.predict(noisy, time, condition[rows]), atol=1e-5
+        )
+        for noisy, rows in ((first, slice(2)), (first[1:], slice(1, 2)), (other[1:], slice(1, 2)), (other, slice(2)))
+    ]
+    assert close == [True, True, False, True]
+
+
+def test_the_papers_presets_weigh_three_classes_twice_and_scale_the_rate_linearly():
+    recipe = parse_params(parse_yaml(preset_text("nuimages").replace("  batch: 64", "  batch: 16"), "")).finetune
+    layout = Record("a", 8, 8, (Box(0, (0, 0, 2, 2)), Box(1, (4, 4, 6, 6))))
+    weights = loss_weights(layout, 8, 8, recipe.reweighting, (), ["car", "truck"])
+    assert weights[4, 4] == pytest.approx(2 * weights[0, 0]) and recipe.lr_scale == 0.25

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from commands import change, rows
+from commands import change, rows, run_here
 from samples import square, write_coco
 
 from detection.base.errors import InputError
@@ -13,8 +13,10 @@ from detection.base.files import read_json, write_json
 from detection.data.shards import Shards, shard_path, write_shard
 from flows.messages import closing_words
 from flows.workspace.home import create
+from geodiffusion.sampler import generate
 from tasks.engine.digests import folder_digest
 from tasks.engine.execute import execute
+from tasks.engine.scratch import clear_scratch
 from tasks.engine.stamps import write_stamps
 from tasks.graph import Job, jobs
 from tasks.params import load_params
@@ -181,3 +183,33 @@ def test_an_mmdet_config_is_reported_as_what_it_is(dataset, tmp_path, monkeypatc
     page = run("smoke", dataset, tmp_path / "w", monkeypatch, model, "arms=[real,repeat]", "detectors=[faster_rcnn]")
     assert "helps RetinaNet" in page and "Faster R-CNN" not in page
     assert "faster_rcnn" not in closing_words(read_json(Path("artifacts/report/summary.json")))
+
+
+def test_variants_share_a_generator_and_auto_takes_a_shortcut_only_if_fidelity_holds(tmp_path, monkeypatch):
+    for split, count in (("train", 32), ("val", 4)):
+        write_coco(tmp_path / "data", split, [square(f"{split}{i}", [count, i]) for i in range(count)])
+    create(folder := tmp_path / "w", "smoke", tmp_path / "data")
+    settings = ["detectors=[faster_rcnn]", "budgets=[100]", "generator.scratch.widths=[32, 32]", "finetune.steps=150"]
+    settings += ["faster_rcnn.train={steps: 80, lr: 3.0e-3, warmup: 10}", "arms=[real, subset, subset_auto]"]
+    change(folder, *settings, "variants.subset_auto.sampler={steps: 10, fast: auto}")
+    monkeypatch.setattr("tasks.stages.shortcuts.ALLOWED_LOSS", {"fidelity": 10, "small": 20})
+    run_here(folder, "sample_subset_auto@100-0")
+    monkeypatch.chdir(folder)
+    shortcuts, sample = (
+        Job("shortcuts", "faster_rcnn", "subset_auto", 100, 0, 0),
+        Job("sample", None, "subset_auto", 100, 0),
+    )
+    assert read_json(sample.generator.record)["same_as"] == "finetune-subset-100-0"
+    choice = read_json(shortcuts.output / "summary.json")
+    assert choice["tried"][0]["fidelity"] > 10 and choice["chosen"]["speed_up"] >= 1.5
+    assert read_json(sample.output / "summary.json")["sampler"] == choice["chosen"]["sampler"]
+    assert read_json(replace(sample, arm="subset").output / "summary.json")["sampler"]["steps"] == 2
+
+    def ruined(generator, layouts, sampler, backgrounds):
+        return [image * (sampler.work > 15) for image in generate(generator, layouts, sampler, backgrounds)]
+
+    monkeypatch.setattr("tasks.training.sampling.generate", ruined)
+    clear_scratch(folder, shortcuts)
+    execute(shortcuts, folder)
+    choice = read_json(shortcuts.output / "summary.json")
+    assert choice["chosen"]["speed_up"] == 1 and len(choice["tried"]) > 2

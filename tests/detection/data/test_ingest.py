@@ -16,6 +16,7 @@ from detection.data.ingest import ingest
 from detection.data.record import Box, Record
 from detection.data.settings import Data
 from detection.data.shards import Shards
+from flows import api
 
 ROWS = {split: [square(f"{split}{i}", [len(split), i]) for i in range(3)] for split in ("train", "val")}
 
@@ -290,3 +291,19 @@ def test_real_exports_give_their_known_boxes(real_data, tmp_path):
             assert [shards.header.class_names[box.label] for box in boxes] == [box["name"] for box in image["boxes"]]
             for box, known in zip(boxes, image["boxes"], strict=True):
                 assert box.xyxy == pytest.approx(np.clip(known["xyxy"], 0, frame), abs=0.02)
+
+
+@pytest.mark.parametrize("stuff", [False, True])
+def test_coco_stuff_that_is_merged_with_the_things_is_not_learned_by_detectors(stuff, dataset, tmp_path):
+    for split in ("train", "val"):
+        plain = write_coco(dataset, split, [square(f"{split}{i}", [len(split), i]) for i in range(2)])
+        data = json.loads(plain.read_text())
+        data["categories"] += [{"id": 157, "name": "sky-other"}, {"id": 183, "name": "other"}]
+        data["annotations"] += [
+            {"id": id, "image_id": 0, "category_id": id, "bbox": [0, 0, 99, 9]} for id in (157, 183)
+        ]
+        plain.with_name(f"instances_stuff_{split}2017.json").write_text(json.dumps(data))
+    summary = api.ingest(dataset, tmp_path / "out", stuff=stuff)
+    header = Shards(tmp_path / "out", "train").header
+    assert [thing.name for thing in header.things] == ["red", "blue"]
+    assert summary["classes"].get("sky-other", 0) == 2 * stuff and sum(summary["dropped"].values()) == 4 - 2 * stuff

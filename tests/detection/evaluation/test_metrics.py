@@ -50,7 +50,7 @@ def test_annotation_0_any_image_id_no_info_and_no_detections(image, detected, ex
     [
         ({"image_id": 9}, "no image 9"),
         ({"category_id": 7}, "none of its category ids"),
-        ({"score": None}, "not finite"),
+        ({"score": None}, "a finite score"),
         ({"bbox": [1]}, "results.json"),
     ],
 )

@@ -91,7 +91,7 @@ def test_prefect_recorded_every_stage_and_ran_some_side_by_side(finished):
         published, logs = (
             database.execute(f"select count(*) from {table}").fetchone()[0] for table in ("artifact", "log")
         )
-    assert len(spans) == 19 and published == 18 and logs > 19 * 3
+    assert len(spans) == 20 and published == 19 and logs > 20 * 3
     assert any(later[0] < earlier[1] for earlier, later in zip(spans, spans[1:], strict=False))
 
 
@@ -110,7 +110,7 @@ def test_a_run_with_cached_weights_stays_on_loopback(finished):
 def test_a_second_run_computes_nothing(finished):
     assert "Nothing to do" in command(finished[0], "geodiffusion", "run")
     status = json.loads(command(finished[0] / "artifacts", "geodiffusion", "status", "--json"))
-    assert status["stale"] == [] and len(status["cached"]) == 19
+    assert status["stale"] == [] and len(status["cached"]) == 20
 
 
 def test_a_new_budget_makes_only_its_own_stages_and_the_report_stale(workspace):
@@ -122,7 +122,7 @@ def test_a_new_budget_makes_only_its_own_stages_and_the_report_stale(workspace):
 
 def test_a_detectors_setting_reaches_only_that_detector(workspace):
     change(workspace, "faster_rcnn.train.lr=0.002", "runtime.jobs=1", "runtime.device_batch=3")
-    assert {name for name in stale(workspace) if not name.startswith("report")} == {
+    assert {name for name in stale(workspace) if not name.startswith(("report", "stamp"))} == {
         f"{kind}@faster_rcnn-{arm}-50-0-0" for kind in ("train", "evaluate") for arm in ("real", "subset")
     }
 
@@ -153,14 +153,17 @@ def test_a_held_out_label_retrains_nothing_and_skipped_stages_are_not_said_to_ha
     labels.write_text(labels.read_text().replace('"category_id": 0', '"category_id": 1', 1))
     output = command(workspace, "geodiffusion", "run")
     done = {line.split()[1].split("@")[0] for line in output.splitlines() if " done in " in line}
-    assert done == {"stamp", "ingest", "evaluate", "fidelity", "report_arm", "report"} and output.count(" skipped") == 9
+    assert (
+        done == {"stamp", "ingest", "evaluate", "oracle", "fidelity", "report_arm", "report"}
+        and output.count(" skipped") == 9
+    )
 
 
 def test_source_text_is_a_key_only_on_request(workspace, monkeypatch):
     monkeypatch.setattr("tasks.engine.stamps.code_digest", lambda kind: "edited")
     assert stale(workspace) == set()
     change(workspace, "watch_source=true")
-    assert len(stale(workspace)) == 19
+    assert len(stale(workspace)) == 20
 
 
 def test_a_new_version_asks_for_an_upgrade_which_can_keep_what_it_would_redo(workspace, monkeypatch, capsys):
@@ -186,7 +189,7 @@ def test_an_edited_copy_of_the_graph_cannot_call_a_changed_stage_cached(workspac
 def test_edited_data_makes_everything_stale(workspace):
     labels = workspace.parent / "data/instances_train.json"
     labels.write_text(labels.read_text().replace('"category_id": 0', '"category_id": 1', 1))
-    assert len(stale(workspace)) == 19
+    assert len(stale(workspace)) == 20
 
 
 def test_only_listed_arms_are_built(workspace):
@@ -302,7 +305,10 @@ def test_the_estimate_quotes_the_stale_stages(workspace, capsys):
     change(workspace, "faster_rcnn.train.steps=800000")
     assert main(["status", "--json", "--estimate"]) == 0
     quoted = json.loads(capsys.readouterr().out)["estimate"]
-    assert quoted["stage_hours"].keys() == {"train", "evaluate", "report_arm", "report"} and quoted["disk_gb"] > 0.005
+    assert (
+        quoted["stage_hours"].keys() == {"stamp", "train", "evaluate", "report_arm", "report"}
+        and quoted["disk_gb"] > 0.005
+    )
     assert quoted["hours"] == pytest.approx(quoted["stage_hours"]["train"] / 2, rel=0.05)  # Two run side by side.
 
 

@@ -42,7 +42,7 @@ def test_the_gpu_preset_is_planned_on_a_laptop_and_committed(workspace, capsys):
     assert not command(workspace, "git", "status", "--porcelain") and re.search(r"anchor: \d+ +# Planned: \d+%", text)
     made = plan(capsys)
     assert made["assumed"] and 6 < made["hours"] <= 12 and made["steps"].keys() < stale(workspace)
-    assert made["steps"]["finetune@25-0"] >= 3000 and made["steps"]["train@faster_rcnn-real-25-0-0"] >= 1500
+    assert made["steps"]["finetune@25-0"] >= 3000 and made["steps"]["train@rtdetr-real-25-0-0"] >= 1500
     assert (workspace / "params.yaml").read_text() == text
     assert main(["plan", "--hours", "0.1"]) == 0
     assert re.search(r"assumed.*\n0.1 hours are too few.* needs \d", capsys.readouterr().out)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from samples import smoke
 
 from detection.base.documents import load_yaml, parse_yaml
 from detection.base.errors import InputError
@@ -16,7 +17,8 @@ from flows.workspace.presets import preset_text
 from flows.workspace.rendered import rendered_files
 from flows.workspace.schema import keys_of
 from tasks.engine.digests import differences
-from tasks.params import Params, load_params, parse_params
+from tasks.graph import VERSIONS
+from tasks.params import TAKEN, Params, load_params, parse_params
 
 CHECKOUT = Path(__file__).parents[3]
 
@@ -38,7 +40,7 @@ def workspace(tmp_path, monkeypatch):
         ("budgets=[0.1]", "budgets: should be a valid integer, not 0.1"),
         ("budgets=[50,50]", "budgets: list at least one, and each only once"),
         ("seeds=3", "seeds must be a list in square brackets, not 3"),
-        ("arms=[real,sub]", "'paste' or 'repeat', not 'sub'"),
+        ("arms=[real,sub]", "paste, repeat, not 'sub'"),
         ("finetune.stepz=5", "unknown key finetune.stepz (did you mean steps?)"),
         ("rule.x=5", "unknown key rule.x"),
         ("finetune.epochs=5", "finetune: give one of steps and epochs"),
@@ -169,3 +171,39 @@ def test_the_libraries_import_without_the_orchestrators():
     heavy = {"prefect", "dvc", "nuimages", "nuscenes", "mmdet"}
     check = f"import sys, {modules}; sys.exit(bool({heavy} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "changes, message",
+    [
+        ({"sources": {"real": {"path": "a"}}}, "the name real is taken"),
+        ({"sources": {"../up": {"path": "a"}}}, "must start with a letter"),
+        ({"sources": {"a": {"pth": "a"}}}, "unknown key sources.a.pth .did you mean path"),
+        ({"sources": {"a": {"path": "a"}, "A": {"path": "a"}}}, "the name a twice"),
+        ({"variants": {"bold": {}}}, "start with subset_"),
+        ({"variants": {"subset_a": {"mix": {"share": 0.5}}}}, "and not mix"),
+        ({"variants": {"subset_a": {"sampler": {"steps": 0}}}}, "variants.subset_a.sampler.steps"),
+        ({"models": {"a": {"kind": "yolo"}}}, "models.a.kind: should be transformers or command"),
+        ({"models": {"a": {"kind": "command", "format": "yolo", "train": "x {data}", "predict": ["x"]}}}, "no shell"),
+        (
+            {"models": {"a": {"kind": "command", "format": "voc", "train": ["x", {"data": None}], "predict": ["x"]}}},
+            "in quotes",
+        ),
+        (
+            {
+                "models": {
+                    "a": {"kind": "command", "format": "voc", "train": ["{data}{model}{images}"], "predict": ["x"]}
+                }
+            },
+            "cannot be given .images",
+        ),
+        ({"mix__share": [0.5, 0.501]}, "same percent"),
+    ],
+)
+def test_a_bad_source_variant_or_model_is_named(changes, message):
+    with pytest.raises(InputError, match=message):
+        smoke(**changes)
+
+
+def test_no_source_or_model_can_take_a_stages_name():
+    assert VERSIONS.keys() <= set(TAKEN)

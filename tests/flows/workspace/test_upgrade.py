@@ -103,7 +103,7 @@ def test_an_upgrade_says_what_will_rerun_and_keeps_the_rest(commit, old, capsys)
     assert main(["upgrade"]) == 0 and MINE in graph.read_text()
     after = files(workspace)
     assert {path.name for path in before if after[path] != before[path]} == {"params.yaml", "dvc.yaml", "dvc.lock"}
-    reruns = {"ingest", "split", "fidelity", "evaluate", "report_arm", "report"}
+    reruns = {"ingest", "split", "oracle", "fidelity", "evaluate", "report_arm", "report"}
     assert kinds(apart_from_paste(stale(workspace))) == reruns and "makes paste differently" in said
     assert load_params(workspace).layouts.placing.favour == {}
     assert list(read_json(workspace / "held_out.json")["val"]["images"]) == [record.id for record in val]
@@ -126,7 +126,7 @@ def test_keep_holds_on_to_a_stage_whose_data_this_release_would_change(old, monk
     assert main(["upgrade", "--dry-run"]) == 0 and "the training images will change" in capsys.readouterr().out
     assert main(["upgrade", "--keep", "finetune"]) == 0
     assert set(read_json(workspace / "upgrades.json")[0]["kept"]) == {"ingest", "split@50-0", "encode", "finetune@50-0"}
-    assert kinds(apart_from_paste(stale(workspace))) == {"fidelity", "evaluate", "report_arm", "report"}
+    assert kinds(apart_from_paste(stale(workspace))) == {"oracle", "fidelity", "evaluate", "report_arm", "report"}
 
 
 def test_a_stage_whose_settings_changed_is_not_accepted_and_an_interrupted_upgrade_is_undone(old, monkeypatch, capsys):

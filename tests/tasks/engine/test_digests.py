@@ -12,9 +12,9 @@ from tasks.graph import STAGES
     "file, addition, reruns",
     [
         ("geodiffusion/canvas.py", '# A comment.\n"""A docstring."""', set()),
-        ("geodiffusion/canvas.py", "X = 1", {"finetune", "check", "sample", "fidelity"}),
+        ("geodiffusion/canvas.py", "X = 1", {"finetune", "check", "shortcuts", "sample", "fidelity"}),
         ("detection/evaluation/mistakes.py", "X = 1", {"audit"}),
-        ("detection/data/formats/voc.py", "X = 1", {"ingest"}),
+        ("detection/data/formats/voc.py", "X = 1", {"ingest", "source"}),
         ("tasks/report/page.html", "<p>", {"report"}),
     ],
 )

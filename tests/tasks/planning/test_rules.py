@@ -11,6 +11,7 @@ from flows.workspace.plan_file import PlanRecord, draft_of, leaves
 from flows.workspace.presets import preset_text
 from tasks.planning.costs import Cost, Sizes, Speed, wall_seconds
 from tasks.planning.draft import Draft
+from tasks.planning.memory import Fit, finetuning_gb, fitted_to_memory
 from tasks.planning.rules import plan, shaped
 from tasks.planning.sizing import CPU, GPU
 
@@ -41,7 +42,7 @@ def planned(data, sizes, hours, preset="cpu", slowness=1.0, **yours):
     draft = Draft(draft.settings, {key.replace("__", ".") for key in yours})
     speed = Speed(Cost(1), 0.1 * slowness, Cost(0.02 * slowness))
     speeds = dict.fromkeys(
-        ("faster_rcnn", "diffusiondet", "judge", "generator", "whole layouts", "encode", "ingest"), speed
+        ("faster_rcnn", "diffusiondet", "rtdetr", "judge", "generator", "whole layouts", "encode", "ingest"), speed
     )
     return plan(shaped(draft, data, sizes, hardware, 2), sizes, speeds, hours, hardware, 2)
 
@@ -132,3 +133,14 @@ def test_stages_share_lanes_and_wait_for_their_inputs():
     costs, after = {name: Cost(100) for name in "abcd"}, {"a": set(), "b": set(), "c": set(), "d": {"c"}}
     assert wall_seconds(costs, after, 1) - wall_seconds(costs, after, 2) == 100
     assert wall_seconds(costs, after, 2) - wall_seconds(costs, after, 3) == 100
+
+
+@pytest.mark.parametrize("gb, tune", [(12, "lora"), (16, "lora"), (24, "all"), (80, "all")])
+def test_a_plan_fits_the_card(gb, tune):
+    shape = shaped(start("gpu"), fingerprint((1600, 900), 60), Sizes(400, 80, 80), GPU, None)
+    params = fitted_to_memory(shape, gb).params
+    runtime = params.runtime
+    assert params.finetune.tune == tune and (params.finetune.lr > 1e-4) == (tune == "lora")
+    assert finetuning_gb(params, Fit(tune, runtime.gradient_checkpointing, runtime.device_batch)) <= gb
+    assert gb < 80 or (not runtime.gradient_checkpointing and runtime.device_batch >= 8)
+    assert fitted_to_memory(Draft(shape.settings, {"finetune.tune"}), gb).params.finetune.tune == "all"
