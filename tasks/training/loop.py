@@ -26,7 +26,7 @@ from detection.data.settings import Recipe
 from tasks.engine.progress import Progress
 from tasks.engine.runtime import Runtime
 from tasks.engine.signals import deferred_stop, end, end_with_parent
-from tasks.training.devices import MicroBatchSize, autocast, device_for
+from tasks.training.devices import MicroBatchSize, autocast, device_for, precision_for
 from tasks.training.distributed import connect
 from tasks.training.muon import Muon
 from tasks.training.state import TrainingState, load_checkpoint, save_checkpoint
@@ -58,9 +58,12 @@ def lr_factor(recipe: Recipe, step: int, steps: int) -> float:
     return 0.1 ** sum(step >= fraction * steps for fraction in recipe.decay)
 
 
-def _optimizer(model: nn.Module, groups: Sequence[dict[str, Any]], recipe: Recipe) -> torch.optim.Optimizer:
+def _optimizer(
+    model: nn.Module, groups: Sequence[dict[str, Any]], recipe: Recipe, runtime: Runtime
+) -> torch.optim.Optimizer:
     if recipe.optimizer == "muon":
-        return Muon(model, groups, recipe.lr, recipe.weight_decay)
+        dtype = torch.bfloat16 if precision_for(runtime) == "bf16" else torch.float32
+        return Muon(model, groups, recipe.lr, recipe.weight_decay, dtype)
     if recipe.optimizer == "sgd":
         return torch.optim.SGD(groups, recipe.lr, momentum=0.9, weight_decay=recipe.weight_decay, fused=True)
     return torch.optim.AdamW(groups, recipe.lr, weight_decay=recipe.weight_decay, fused=True)
@@ -180,7 +183,9 @@ def train(
     ddp = DistributedDataParallelKwargs(find_unused_parameters=True, broadcast_buffers=False)
     accelerator = Accelerator(cpu=device.type == "cpu", kwargs_handlers=[ddp])
     speed_up_linear_layers(model.to(accelerator.device).train())
-    optimizer = _optimizer(model, groups or [{"params": [p for p in model.parameters() if p.requires_grad]}], recipe)
+    optimizer = _optimizer(
+        model, groups or [{"params": [p for p in model.parameters() if p.requires_grad]}], recipe, runtime
+    )
     rates = [group["lr"] * recipe.lr_scale for group in optimizer.param_groups]
     scaler = torch.GradScaler(device.type, enabled=runtime.precision == "fp16")
     state = TrainingState(model, optimizer, scaler, bool(recipe.ema), training_stats)

@@ -14,7 +14,8 @@ from detection.base.matmul import product
 
 MOMENTUM = 0.9
 QUINTIC = (3.4445, -4.7750, 2.0315)
-STEPS = (2, 3)
+STEPS = {torch.float32: (2, 3), torch.bfloat16: (2, 2, 1)}
+"""The five steps, in runs that are as exact in that type as single steps are."""
 
 
 def _polynomial(gram: Tensor) -> Tensor:
@@ -29,10 +30,10 @@ def orthogonalized(matrices: Sequence[Tensor]) -> list[Tensor]:
     that many columns.
 
     A step multiplies a matrix by a polynomial of its Gram matrix. So several steps can be taken on the Gram matrices
-    alone, which are small and all of one shape. Rounding grows meanwhile, which is why they start afresh once.
+    alone, which are small and all of one shape. Rounding grows meanwhile, which is why each run starts afresh.
     """
     matrices = [matrix / matrix.norm().clamp(min=1e-12) for matrix in matrices]
-    for steps in STEPS:
+    for steps in STEPS[matrices[0].dtype]:
         gram = torch.stack([product(matrix, matrix.T) for matrix in matrices])
         whole = factor = _polynomial(gram)
         for _ in range(steps - 1):
@@ -51,9 +52,13 @@ def _as_matrix(tensor: Tensor) -> Tensor:
 class Muon(torch.optim.AdamW):
     """Orthogonal updates are scaled to the size of AdamW's, so that one rate serves both."""
 
-    def __init__(self, model: nn.Module, groups: Sequence[dict[str, Any]], lr: float, weight_decay: float) -> None:
+    def __init__(
+        self, model: nn.Module, groups: Sequence[dict[str, Any]], lr: float, weight_decay: float, dtype: torch.dtype
+    ) -> None:
+        """`dtype` is that of the orthogonalisation, which is a large part of a small model's step."""
         super().__init__(groups, lr, weight_decay=weight_decay, fused=True)
         self._step_supports_amp_scaling = False  # So that fp16's scaler skips an overflowed step itself.
+        self._dtype = dtype
         self._tables = {module.weight for module in model.modules() if isinstance(module, nn.Embedding)}
 
     @torch.no_grad()
@@ -68,7 +73,7 @@ class Muon(torch.optim.AdamW):
                 if not state:  # AdamW expects a step in every state that it loads.
                     state.update(step=torch.zeros(()), momentum=torch.zeros_like(parameter))
                 update = _as_matrix(gradient.lerp_(state["momentum"].lerp_(gradient, 1 - MOMENTUM), MOMENTUM))
-                by_rows[min(update.shape)].append((group, parameter, update))
+                by_rows[min(update.shape)].append((group, parameter, update.to(self._dtype)))
                 parameter.grad = None  # So that AdamW passes over it.
         for some in by_rows.values():
             wide = orthogonalized([update.T if len(update) > update.shape[1] else update for _, _, update in some])

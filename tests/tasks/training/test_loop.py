@@ -82,6 +82,7 @@ def test_muons_steps_on_gram_matrices_give_the_plain_iteration(rank):
             gram = plain @ plain.T
             plain = 3.4445 * plain + (-4.7750 * gram + 2.0315 * gram @ gram) @ plain
         assert (found - plain).norm() < 1e-3 * plain.norm()
+        assert torch.linalg.svdvals(orthogonalized([matrix.bfloat16()])[0].float())[0] < 1.3
 
 
 def test_muon_evens_out_singular_values_and_keeps_the_direction():
