@@ -10,7 +10,7 @@ import numpy as np
 
 from detection.data.record import Record
 from detection.evaluation.bootstrap import METRICS, bootstrap_weights
-from tasks.params import Verdict
+from tasks.sections import Verdict
 from tasks.verdict.interval import paired_gain
 from tasks.verdict.measure import measured
 from tasks.verdict.results import ClassScore

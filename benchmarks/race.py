@@ -1,10 +1,10 @@
 """How soon our planned Faster R-CNN reaches the mAP that Ultralytics YOLO11n has after some minutes on the same cores.
 
-YOLO starts from scratch with its own default recipe, and our backbone from ImageNet. Each time is a whole process's.
+YOLO starts from scratch, and our backbone from ImageNet. YOLO has the recipe of `examples/yolo.py`, as its default one
+takes few optimiser steps, and learns less in minutes. Each time is a whole process's.
 """
 
 import argparse
-import math
 import subprocess
 import tempfile
 from pathlib import Path
@@ -16,25 +16,12 @@ from flows import api
 from flows.environment import prepare_environment
 from flows.workspace.home import enter
 from tasks.engine.progress import timed
-from tasks.engine.runtime import core_count
 from tasks.graph import Job
 
-MINUTES = {"bccd": 4, "road_vehicles": 5}
+YOLO_STEPS = {"bccd": 700, "road_vehicles": 700}
+YOLO_BATCH = 8
 LADDER = (50, 100, 200, 400, 800, 1600, 3200)
-EXAMPLES = Path(__file__).parents[1] / "examples"
-YOLO = """
-import sys, torch
-sys.path.insert(0, sys.argv[1])
-import yolo  # The example turns usage reports off.
-yolo.SIZE = int(sys.argv[2])
-if len(sys.argv) == 3:
-    yolo.predict("yolo/train/weights", "data/images/val", "results.json")
-else:
-    model = yolo.YOLO("yolo11n.yaml")
-    model.add_callback("on_train_start", lambda _: torch.set_num_threads(int(sys.argv[4])))
-    quiet = {"val": False, "plots": False, "amp": False, "project": yolo.Path("yolo").resolve()}
-    model.train(data="data/data.yaml", imgsz=yolo.SIZE, time=float(sys.argv[3]), **quiet)
-"""
+EXAMPLE = Path(__file__).parents[1] / "examples/yolo.py"
 
 
 def _call(*words: object) -> float:
@@ -44,15 +31,15 @@ def _call(*words: object) -> float:
 def race(data: Path, python: str, folder: Path) -> None:
     _call("geodiffusion", "init", folder, "--preset", "cpu", "--data", data)
     enter(folder)
-    params = change("budgets=[100]", "arms=[real]", "draws=[0]", "detectors=[faster_rcnn]", "runtime.jobs=1")
+    change("budgets=[100]", "arms=[real]", "draws=[0]", "detectors=[faster_rcnn]", "runtime.jobs=1")
     _call("geodiffusion", "run", "split")
     _call("geodiffusion", "export", "split@100-0", "data", "--format", "yolo")
     _call("geodiffusion", "export", "split@100-0", "coco", "--format", "coco")
-    yolo = (python, "-c", YOLO, EXAMPLES, math.ceil(max(params.faster_rcnn.size) / 32) * 32)
-    theirs = _call(*yolo, MINUTES[data.name] / 60, core_count())
-    _call(*yolo)
+    Path("yolo").mkdir()
+    theirs = _call(python, EXAMPLE, "train", folder / "data", "yolo", 0, YOLO_STEPS[data.name], YOLO_BATCH)
+    _call(python, EXAMPLE, "predict", "yolo", "data/images/val", "results.json")
     wanted = api.evaluate("coco/annotations/instances_val.json", "results.json", first_class=0)["mAP"]
-    show(f"{data.name}, YOLO11n", seconds=theirs, mAP=wanted, size=yolo[-1])
+    show(f"{data.name}, YOLO11n", seconds=theirs, mAP=wanted)
 
     work, against = f"Time to {wanted:.1f} mAP on `{data.name}`", f"YOLO11n from scratch: {theirs:.0f} s"
     train, evaluate = (Job(kind, "faster_rcnn", "real", 100, 0, 0) for kind in ("train", "evaluate"))
@@ -73,7 +60,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=lambda name: Path(name).resolve())
     parser.add_argument("python", help="of an environment with Ultralytics")
-    parser.add_argument("--only", nargs="+", choices=MINUTES, default=list(MINUTES))
+    parser.add_argument("--only", nargs="+", choices=YOLO_STEPS, default=list(YOLO_STEPS))
     args = parser.parse_args()
     prepare_environment()
     with tempfile.TemporaryDirectory() as scratch:

@@ -12,10 +12,14 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import torch
+
 START = "yolo11n.yaml"
 """From scratch. Name a local `yolo11n.pt` to start from COCO's weights."""
 SIZE = 256
 RATE = 0.002
+THREADS = torch.get_num_threads()
+"""Left alone, Ultralytics would choose its own number, whatever share of the cores this stage has."""
 
 # With a settings folder of its own and no network, Ultralytics reports no usage, and leaves your settings alone.
 scratch = tempfile.TemporaryDirectory()
@@ -41,6 +45,7 @@ def train(data: str, model: str, seed: str, steps: str, batch: str) -> None:
 
     yolo = YOLO(START)
     yolo.add_callback("on_train_batch_start", before_step)
+    yolo.add_callback("on_train_start", lambda _: torch.set_num_threads(THREADS))
     given = {"data": Path(data, "data.yaml"), "seed": int(seed), "batch": int(batch), "nbs": int(batch)}
     fixed = {"epochs": total, "optimizer": "AdamW", "warmup_epochs": 0, "close_mosaic": 0, "patience": 0}
     quiet = {"val": False, "plots": False, "amp": False, "project": scratch.name}

@@ -92,7 +92,7 @@ def compare(
     in the same order. `truth` is a COCO or LVIS file, or shards."""
     from tasks.inspection.artifact import Artifact
     from tasks.inspection.rescore import read_against
-    from tasks.params import Verdict
+    from tasks.sections import Verdict
     from tasks.verdict.elsewhere import compare_found
     from tasks.verdict.measure import blind_ap
 

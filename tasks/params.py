@@ -1,29 +1,22 @@
 """`params.yaml`, typed and checked. Arms and detectors bring their own sections."""
 
-import difflib
 import re
-from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args, get_origin
+from typing import Any, Self
 
-from pydantic import Field, ValidationError, ValidationInfo, create_model, field_validator, model_validator
+from pydantic import ValidationError, ValidationInfo, field_validator, model_validator
 
 from detection.base.documents import MAX_YAML_BYTES, load_text, merged, parse_yaml
 from detection.base.errors import InputError
 from detection.data.settings import (
     Augment,
     Blend,
-    Count,
     Data,
-    Fraction,
     Natural,
     OutsideSettings,
-    Positive,
     Rule,
-    Settings,
     Strong,
-    with_names_as_text,
 )
 from detection.detectors import DETECTORS, KINDS, MODEL_KINDS
 from detection.detectors.faster_rcnn import FasterRCNNSettings
@@ -32,13 +25,12 @@ from geodiffusion.settings import Finetune, GeneratorSettings, Layouts, Sampler
 from tasks.arms import ARMS, BASELINE, arm_named
 from tasks.arms.generated import Variant
 from tasks.engine.runtime import Runtime
+from tasks.problems import NAME, checked, explain
+from tasks.sections import OPTIONAL, Audit, Check, Evaluate, Fidelity, Percent, Verdict, with_sections
 
 MAX_TRAININGS = 2000
-Percent = Annotated[int, Field(strict=True, ge=1, le=100)]
-OPTIONAL: Any = None
-"""The default of a section that only some experiments need. One that needs it and lacks it is refused."""
 
-NAME = r"[A-Za-z][A-Za-z0-9_-]{0,39}"
+
 TAKEN = (
     *ARMS,
     *KINDS,
@@ -49,119 +41,7 @@ TAKEN = (
 """Names that stages, folders and stamps have already."""
 
 
-def _with_sections(name: str, sections: dict[str, type[Settings] | None]) -> Any:
-    fields: dict[str, Any] = {key: (section, OPTIONAL) for key, section in sections.items() if section}
-    return create_model(name, __base__=Settings, **fields)
-
-
-_Inference: Any = _with_sections("Inference", {name: kind.inference for name, kind in DETECTORS.items()})
-_ArmsAndDetectors: Any = _with_sections("Own", {name: each.settings for name, each in (ARMS | DETECTORS).items()})
-
-
-class Evaluate(_Inference):
-    """How detectors are scored."""
-
-    split: Literal["val", "test"]
-    """The held-out images for scores and fidelity. Choose settings on `val`, and then score `test` once."""
-
-
-class Fidelity(Settings):
-    """How the generator's images are measured."""
-
-    images: Count | None
-    """How many held-out layouts to generate, or null for all."""
-    min_area: Fraction = 0.0
-    """Boxes under this fraction of the image are not asked for, and are ignored on both sides."""
-    boxes: tuple[Count, Count] | None = None
-    """Use only layouts with `[least, most]` boxes, once small ones are left out."""
-    moved: bool = True
-    """Also score flipped and shifted layouts."""
-    inception: str | None = None
-    """`standard` gives FID. A timm Inception v3, such as `timm/inception_v3.tv_in1k`, gives a distance that is not
-    FID. Null gives none."""
-    dinov2: str | None = None
-    """A DINOv2 model for a second distance, or null."""
-    dinov2_side: Annotated[Count, Field(multiple_of=14)] = 224
-    """The side of the images that it sees, a multiple of 14."""
-
-    @field_validator("boxes")
-    @classmethod
-    def _least_first(cls, boxes: tuple[int, int] | None) -> tuple[int, int] | None:
-        if boxes and boxes[0] > boxes[1]:
-            raise ValueError("give the least first")
-        return boxes
-
-
-class Check(Settings):
-    """A check that the generator's objects can be recognised, halfway through fine-tuning and before sampling."""
-
-    features: str | None = None
-    """The DINOv2 model that compares them with the budget's real objects, or null for no check."""
-    objects: Annotated[Count, Field(ge=16, le=1024)] = 64
-    """How many objects are judged."""
-    least: Fraction = 0.5
-    """A generator has failed if it scores under this share of what real objects score. Halfway, half of it will do."""
-    stop: bool = True
-    """Do not sample a generator that has failed. With false the run goes on, and the report says that it failed."""
-
-    @model_validator(mode="after")
-    def _has_features(self) -> Self:
-        if not self.features:
-            self.refuse_changed("objects", "least", "stop", because="features is null")
-        return self
-
-
-class Audit(Settings):
-    """A check of the synthetic labels by a detector that saw only the budget's real images."""
-
-    by: Annotated[tuple[str, ...], Field(max_length=1)] = ()
-    """One detector in a list, or `[]` for no audit. Its real-only run with the first seed is the auditor."""
-    action: Literal["report", "drop", "ignore"] = "ignore"
-    """What happens to a doubted region. `drop` leaves its image out, and `ignore` paints it a flat colour."""
-    seen: Fraction = 0.3
-    """A box counts as drawn if the auditor gives it this score."""
-    sure: Fraction = 0.8
-    """An object with no box counts as there if the auditor gives it this score."""
-
-    @model_validator(mode="after")
-    def _has_an_auditor(self) -> Self:
-        if not self.by:
-            self.refuse_changed("action", "seen", "sure", because="`by` names no detector")
-        return self
-
-    @property
-    def applied(self) -> str | None:
-        """The action, if it changes what a detector sees."""
-        return self.action if self.by and self.action != "report" else None
-
-
-class Verdict(Settings):
-    """The headline: the one comparison whose interval is not widened for being among many."""
-
-    detector: str = "faster_rcnn"
-    """Its detector."""
-    arm: str = "subset"
-    """The arm that it compares with `real`."""
-    budget: Literal["smallest"] | Percent = "smallest"
-    """Its budget: a percent, or `smallest`."""
-    metric: Literal["mAP", "AP50", "AP75"] = "mAP"
-    """What every comparison is measured by."""
-    classes: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
-    """The classes that it is averaged over. Null takes those with at least 10 held-out boxes."""
-    smallest_gain: Positive = 1.0
-    """The smallest gain that would be of use to you, in points. An interval that ends below it shows that there is no
-    useful gain."""
-    published: Literal["nuimages", "coco"] | None = None
-    """Show the paper's figures for this dataset in the report."""
-
-    _names_are_text = field_validator("classes", mode="before")(with_names_as_text)
-
-    @field_validator("arm")
-    @classmethod
-    def _is_not_the_baseline(cls, arm: str) -> str:
-        if arm == BASELINE.name:
-            raise ValueError(f"name an arm to compare with {arm}")
-        return arm
+_ArmsAndDetectors: Any = with_sections("Own", {name: each.settings for name, each in (ARMS | DETECTORS).items()})
 
 
 class Params(_ArmsAndDetectors):
@@ -324,7 +204,7 @@ class Params(_ArmsAndDetectors):
                     f"models.{name}.kind: should be {' or '.join(MODEL_KINDS)}, not {stated.get('kind')!r}"
                 )
             own = kind.completed({key: value for key, value in stated.items() if key != "kind"}, self.faster_rcnn)
-            found[name] = _checked(kind.settings, own, f"models.{name}")
+            found[name] = checked(kind.settings, own, f"models.{name}")
         return found
 
     def kind_of(self, detector: str) -> DetectorKind:
@@ -349,7 +229,7 @@ class Params(_ArmsAndDetectors):
             if section not in Variant.SECTIONS:
                 raise ValueError(f"variants.{arm.home} can change {', '.join(Variant.SECTIONS)}, and not {section}")
             whole = merged(self.at(section), stated)
-            changes[section] = _checked(type(getattr(self, section)), whole, f"variants.{arm.home}.{section}")
+            changes[section] = checked(type(getattr(self, section)), whole, f"variants.{arm.home}.{section}")
         if self.mix and isinstance(shares := self.mix.share, tuple):
             share = next((each for each in shares if round(100 * each) == arm.percent), shares[0])
             changes["mix"] = self.mix.model_copy(update={"share": share})
@@ -385,47 +265,11 @@ class Params(_ArmsAndDetectors):
         return getattr(self.evaluate, detector, None)
 
 
-def _known_keys(section: Any, location: tuple[Any, ...]) -> list[str]:
-    for name in location:
-        section = get_args(section)[1] if get_origin(section) is dict else section.model_fields[name].annotation
-    return list(section.model_fields)
-
-
-def _explain(section: type[Settings], invalid: ValidationError, prefix: str = "") -> str:
-    # A misspelt key is also a missing one, and the misspelling says more.
-    error = min(invalid.errors(), key=lambda error: error["type"] != "extra_forbidden")
-    # A location also has list positions, and the names of the types in a union.
-    unknown = error["loc"][-1] if error["type"] == "extra_forbidden" else None
-    parts = [part for part in error["loc"] if isinstance(part, str) and not part.startswith("constrained-")]
-    key = ".".join(filter(None, [prefix, *(part for part in parts if re.fullmatch(NAME, part) or part == unknown)]))
-    message = error["msg"].removeprefix("Value error, ").replace("Tuple", "List").replace("tuple", "list")
-    match error["type"]:
-        case "extra_forbidden":
-            close = difflib.get_close_matches(str(unknown), _known_keys(section, error["loc"][:-1]), n=1)
-            return f"unknown key {key}" + (f" (did you mean {close[0]}?)" if close else "")
-        case "missing":
-            return f"{key} is missing" if isinstance(error["loc"][-1], str) else f"{key} has too few values"
-        case "value_error":
-            return f"{key}: {message}" if key else message
-        case "model_type" | "dict_type":
-            return f"{key or 'the file'} must be a section of keys and values"
-        case "tuple_type":
-            return f"{key} must be a list in square brackets, not {error['input']!r:.60}"
-    return f"{key}: {message.removeprefix('Input ')}, not {error['input']!r:.60}"
-
-
-def _checked(section: type[Settings], values: Mapping[str, Any], key: str) -> Any:
-    try:
-        return section.model_validate(values)
-    except ValidationError as invalid:
-        raise ValueError(_explain(section, invalid, key)) from None
-
-
 def parse_params(raw: Any) -> Params:
     try:
         params: Params = Params.model_validate(raw)
     except ValidationError as invalid:
-        raise InputError(f"params.yaml: {_explain(Params, invalid)}") from None
+        raise InputError(f"params.yaml: {explain(Params, invalid)}") from None
     return params
 
 

@@ -90,9 +90,12 @@ def test_the_authors_bin_files_are_read_as_weights_and_one_with_code_is_refused(
     assert not (tmp_path / "ran").exists()
 
 
-def test_no_model_would_fetch_kernels(stable_diffusion, monkeypatch):
+def test_no_model_would_fetch_kernels(stable_diffusion, tmp_path, monkeypatch):
     monkeypatch.setenv("USE_HUB_KERNELS", "1")
-    assert not start(smoke(generator__base=str(stable_diffusion))).text_encoder.use_kernels
+    config = shutil.copytree(stable_diffusion, tmp_path / "base") / "text_encoder/config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"attn_implementation": "eager"}))
+    model = start(smoke(generator__base=str(tmp_path / "base"))).text_encoder
+    assert not model.use_kernels and model.config._attn_implementation == "sdpa"
 
 
 def test_running_out_of_memory_in_the_optimiser_says_what_would_fit(stable_diffusion, tmp_path, monkeypatch):

@@ -16,8 +16,12 @@ WEIGHTS = {
     "diffusers": ("diffusion_pytorch_model.safetensors", "diffusion_pytorch_model.bin"),
     "transformers": ("model.safetensors", "pytorch_model.bin"),
 }
-ONLY_WEIGHTS = {"diffusers": {}, "transformers": {"use_kernels": False, "trust_remote_code": False}}
-"""On a GPU, transformers would otherwise download native code from the Hub, and run it."""
+ONLY_WEIGHTS: dict[str, dict[str, Any]] = {
+    "diffusers": {},
+    "transformers": {"use_kernels": False, "attn_implementation": None, "trust_remote_code": False},
+}
+"""On a GPU, transformers would otherwise download native code from the Hub, and run it. A config could also
+name some as its attention."""
 
 
 def _first_line(error: Exception) -> str:

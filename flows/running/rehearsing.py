@@ -25,8 +25,8 @@ from tasks.planning.assumed import assumed_speeds
 from tasks.planning.costs import Cost, Sizes, cost
 
 LONG_HOURS = 1.0
-CPU_SLOWER = 60
-"""About how much slower one core is than the GPU of the assumed speeds."""
+CPU_SLOWER = {"small": 20, "stable diffusion": 300}
+"""About how much slower one core is than the assumed speeds, which do not tell models apart."""
 MARGIN = 3
 """A run is not timed if the assumed speeds make it this many times shorter than a long one."""
 UNKNOWN_SIZES = Sizes(train=1000, held_out=200, groups=200)
@@ -56,7 +56,8 @@ def may_be_long(workspace: Path, params: Params, stale: Sequence[Planned], gpus:
         for stage in stale
         if stage.job and stage.job.stage.gpus != "none" and stage.job.kind not in ("check", "quality")
     )
-    return seconds * (1 if gpus else CPU_SLOWER) / lanes_for(params.runtime, gpus) > LONG_HOURS * 3600 / MARGIN
+    slower = 1 if gpus else CPU_SLOWER["stable diffusion" if params.generates and params.generator.base else "small"]
+    return seconds * slower / lanes_for(params.runtime, gpus) > LONG_HOURS * 3600 / MARGIN
 
 
 def _conditions(workspace: Path, params: Params, gpus: list[str]) -> str:

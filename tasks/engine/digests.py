@@ -25,6 +25,7 @@ REGISTRIES = {"tasks.arms": arms.MODULES, "detection.detectors": detectors.MODUL
 """Packages that import their members by name."""
 PLUMBING = {
     "tasks.params",
+    "tasks.sections",
     "tasks.graph",
     *(f"tasks.engine.{name}" for name in ("context", "runtime", "progress", "sources", "signals", "stamps")),
     *(f"tasks.training.{name}" for name in ("devices", "distributed")),

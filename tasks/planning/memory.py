@@ -1,6 +1,6 @@
 """The GPU memory that fine-tuning Stable Diffusion needs, which is the most that any stage does.
 
-It is calculated from the counts of weights, and from activations that `python -m benchmarks.gpu memory` measured.
+It is calculated from the counts of weights, and from the activations that `python -m benchmarks.activations` counts.
 """
 
 import math
@@ -16,7 +16,7 @@ WEIGHTS = 983e6
 """Of Stable Diffusion 1.5's U-Net and text encoder."""
 VAE_WEIGHTS = 84e6
 TOKEN_WIDTH = 768
-ACTIVATIONS = {False: 9.0, True: 2.5}
+ACTIVATIONS = {False: 4.6, True: 0.9}
 """GB for a million pixels in half precision, without gradient checkpointing and with it."""
 ENCODING = 2.0
 """With exemplars, the VAE runs in every step, and takes this much for a million pixels."""

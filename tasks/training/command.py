@@ -99,6 +99,7 @@ def train_by_command(
     given = {"seed": seed % MAX_SEED, "steps": steps, "batch": settings.batch}
     call = _Call(context, "train", settings.train, data=data, model=model, **given)
     call.run()
+    shutil.rmtree(data)
     if not any(path.is_file() for path in model.rglob("*")):
         raise call.error("left nothing in {model}")
     for link in [path for path in model.rglob("*") if path.is_symlink() and not path.exists()]:

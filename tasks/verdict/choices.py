@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from tasks.arms import BASELINE, arm_named
-from tasks.params import Verdict
+from tasks.sections import Verdict
 from tasks.verdict.comparisons import ALPHA, NO_VERDICT, Cell, Comparison, by_cell, compared
 from tasks.verdict.results import Run
 

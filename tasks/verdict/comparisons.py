@@ -10,7 +10,7 @@ import numpy as np
 
 from tasks.arms import BASELINE, arm_named
 from tasks.engine.digests import differences
-from tasks.params import Verdict
+from tasks.sections import Verdict
 from tasks.verdict.interval import Gain, paired_gain
 from tasks.verdict.measure import MIN_BOXES, common_ap, incompetence
 from tasks.verdict.results import Run

@@ -10,7 +10,7 @@ from detection.data.leaks.names import clips, matches
 from detection.data.record import Record
 from detection.evaluation.bootstrap import Reweighted, bootstrap_weights, scores_by_class
 from tasks.inspection.rescore import Found
-from tasks.params import Verdict
+from tasks.sections import Verdict
 from tasks.verdict.comparisons import ALPHA, NO_VERDICT, Cell, Difference, by_cell, compared, where_it_differs
 from tasks.verdict.measure import measured
 from tasks.verdict.results import Run, Scores

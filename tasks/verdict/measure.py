@@ -10,7 +10,7 @@ from detection.data.shards import Shards
 from detection.evaluation.blind import blind_detections
 from detection.evaluation.bootstrap import METRICS
 from detection.evaluation.metrics import scorer_for
-from tasks.params import Verdict
+from tasks.sections import Verdict
 from tasks.verdict.results import ClassScore, Measured
 
 MIN_BOXES = 10

@@ -8,7 +8,7 @@ from statistics import fmean
 from detection.base.errors import first_few
 from detection.detectors import DETECTORS
 from tasks.arms import BASELINE, arm_named
-from tasks.params import Verdict
+from tasks.sections import Verdict
 from tasks.verdict.choices import Ranked, ShareAdvice
 from tasks.verdict.comparisons import NO_USEFUL_GAIN, NO_VERDICT, Cell, Comparison, by_cell
 from tasks.verdict.failed import GENERATOR_FAILED, REMEDY

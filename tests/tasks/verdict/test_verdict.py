@@ -6,7 +6,7 @@ from benchmarks.false_verdicts import WITHOUT_A_GUARD, WORLDS, false_share
 from detection.base.errors import InputError
 from detection.data.record import Box, Record
 from detection.data.shards import Shards, shard_path, write_shard
-from tasks.params import Verdict
+from tasks.sections import Verdict
 from tasks.verdict.comparisons import against_rivals, verdicts, worth_in_images
 from tasks.verdict.interval import paired_gain
 from tasks.verdict.measure import blind_ap, measured
