@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 from commands import change, command, run_here, small_workspace, stale
+from early_rank import outlast_the_other
 from learning import start
 from safetensors.torch import load_file
 from samples import smoke
@@ -24,6 +25,7 @@ from tasks.engine.runtime import Runtime
 from tasks.engine.scratch import scratch_folder
 from tasks.graph import Job
 from tasks.params import load_params
+from tasks.training.distributed import launch
 
 TESTS = Path(__file__).parent
 
@@ -62,6 +64,10 @@ def test_the_fork_server_sees_no_gpu(monkeypatch):
         while not (environment := server.environ()):
             pass
         assert environment["CUDA_VISIBLE_DEVICES"] == ""
+
+
+def test_a_process_that_finishes_early_waits_for_no_other_and_ends_none(tmp_path):
+    assert launch(2, False, outlast_the_other, tmp_path / "second.json") is True
 
 
 def as_pickles(folder, extra=None):

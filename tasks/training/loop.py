@@ -65,7 +65,8 @@ def _optimizer(
         dtype = torch.bfloat16 if precision_for(runtime) == "bf16" else torch.float32
         return Muon(model, groups, recipe.lr, recipe.weight_decay, dtype)
     if recipe.optimizer == "sgd":
-        return torch.optim.SGD(groups, recipe.lr, momentum=0.9, weight_decay=recipe.weight_decay, fused=True)
+        fused = precision_for(runtime) != "fp16"  # If fp16 skips the first step, a fused one leaves its momentum unset.
+        return torch.optim.SGD(groups, recipe.lr, momentum=0.9, weight_decay=recipe.weight_decay, fused=fused or None)
     return torch.optim.AdamW(groups, recipe.lr, weight_decay=recipe.weight_decay, fused=True)
 
 
