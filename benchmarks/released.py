@@ -1,8 +1,10 @@
 """Whole commands against the same commands of release 0.1.0, which is taken from git's history."""
 
 import argparse
+import compileall
 import csv
 import io
+import itertools
 import os
 import resource
 import subprocess
@@ -21,6 +23,7 @@ from tasks.engine.progress import timed
 
 RELEASE = "cd08ef3"
 CHECKOUT = Path(__file__).parents[1]
+PACKAGES = ("flows", "tasks", "geodiffusion", "detection")
 SIDES = ("released", "now")
 
 
@@ -30,6 +33,8 @@ class Bench:
         archive = subprocess.check_output(["git", "archive", RELEASE], cwd=CHECKOUT)
         with tarfile.open(fileobj=io.BytesIO(archive)) as files:
             files.extractall(root / "code", filter="data")
+        for code, package in itertools.product((root / "code", CHECKOUT), PACKAGES):
+            compileall.compile_dir(code / package, quiet=1)  # As pip does when it installs them.
 
     def call(self, side: str, *words: str | Path, folder: str = ".") -> float:
         """The command's seconds."""

@@ -10,6 +10,7 @@ from tasks.engine.runtime import Runtime
 
 prepare_environment()
 os.environ.update(Runtime(threads=1).thread_environment)  # Two tests run side by side.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each of hundreds of processes would compile our source again.
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
 
@@ -17,6 +18,12 @@ settings.load_profile("quick")
 def pytest_configure(config):
     if config.getoption("markexpr") != "gpu":  # The rest compare bits, which only a CPU repeats.
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def pytest_collection_modifyitems(items):
+    """Files with slow tests start first, so that the workers end together."""
+    slow = {item.path for item in items if item.get_closest_marker("slow")}
+    items.sort(key=lambda item: item.path not in slow)
 
 
 @pytest.fixture(scope="session")

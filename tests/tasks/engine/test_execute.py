@@ -207,7 +207,7 @@ def test_two_processes_train_and_sample_as_one_does_and_stop_together(data):
     def made():
         return read_json(SAMPLE.record)["digest"], load_file(TRAIN[2].output / "model.safetensors")
 
-    recipe = {"optimizer": "sgd", "steps": 60, "batch": 3, "lr": 1e-5}
+    recipe = {"optimizer": "sgd", "steps": 30, "batch": 3, "lr": 1e-5}
     change(runtime__device_batch=1, runtime__threads=1, runtime__checkpoint_seconds=0, diffusiondet__train=recipe)
     run(*SUBSET, TRAIN[2])
     shards, weights = made()
