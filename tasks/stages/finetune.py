@@ -124,6 +124,8 @@ def run(context: StageContext) -> Summary:
         )
     if not is_main():
         return {}
+    # A tokenizer is saved with the padding of its last call, and a run that resumes after its last step has made none.
+    generator.tokenizer("", padding="max_length")
     save_generator(generator, context.out)
     write_losses(context.out / "loss.csv", losses)
     _preview(context, generator, real, steps)

@@ -135,6 +135,15 @@ def test_a_warm_start_says_what_it_may_have_seen(data, released):
     assert "may have seen" in Seen.read(FINETUNE.output).doubt("theirs", training)
 
 
+def test_a_generator_that_resumes_after_its_last_step_is_the_same(data, monkeypatch, capsys):
+    change(runtime__checkpoint_seconds=0)
+    unbroken = run(*SUBSET[:-1])[-1]
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("tasks.stages.finetune.write_losses", lambda *_: 1 / 0)
+        run(FINETUNE)
+    assert run(FINETUNE) == [unbroken] and "resuming after" in "".join(capsys.readouterr())
+
+
 def test_sampling_resumes_after_its_last_whole_shard_unless_settings_changed(data, monkeypatch):
     *_, unbroken = run(*SUBSET)
     generate, calls, stop_at = sampling.generate, [], [3]
