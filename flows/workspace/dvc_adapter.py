@@ -149,8 +149,7 @@ def set_aside_torn_lock(workspace: Path, place: Path) -> bool:
     if not lock.exists() or b"\n<<<<<<<" in lock.read_bytes():  # A merge conflict is the user's to settle.
         return False
     try:
-        if data := load(str(lock))[0]:
-            Lockfile.validate(data, str(lock))
+        Lockfile.validate(load(str(lock))[0], str(lock))
     except DvcException:
         lock.replace(place)
         return True

@@ -9,7 +9,7 @@ import pytest
 from commands import command
 
 from flows.workspace import dvc_adapter
-from flows.workspace.dvc_adapter import Changes, open_pipeline
+from flows.workspace.dvc_adapter import Changes, open_pipeline, set_aside_torn_lock
 
 GRAPH = """
 stages:
@@ -70,3 +70,9 @@ def test_claims_are_dropped_only_if_their_process_id_was_reused(written, kept, t
     os.utime(claims, written and (written, written))
     dvc_adapter.drop_dead_claims(tmp_path)
     assert claims.exists() == kept
+
+
+@pytest.mark.parametrize(("text", "is_torn"), [("", True), ("sch", True), ("schema: '2.0'\nstages: {}\n", False)])
+def test_a_lock_file_that_a_kill_cut_at_its_start_is_set_aside(text, is_torn, tmp_path):
+    (tmp_path / "dvc.lock").write_text(text)
+    assert set_aside_torn_lock(tmp_path, tmp_path / "aside") == is_torn == (tmp_path / "aside").exists()
