@@ -63,7 +63,7 @@ def _interrupt(folder: Path, rng: random.Random) -> str | None:
         while (
             after_start
             and run.poll() is None
-            and not any(p.stat().st_mtime > began for p in folder.glob(".geodiffusion/logs/*"))
+            and not any(p.stat().st_mtime > began for p in folder.glob(".geodiffusion/logs/*.log"))
         ):
             time.sleep(0.05)
         with contextlib.suppress(subprocess.TimeoutExpired):
