@@ -1,6 +1,7 @@
 import itertools
 import os
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from hypothesis import settings
@@ -18,6 +19,13 @@ settings.load_profile("quick")
 def pytest_configure(config):
     if config.getoption("markexpr") != "gpu":  # The rest compare bits, which only a CPU repeats.
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+@pytest.fixture(autouse=True)
+def own_environment():
+    """A command that runs in this process sets variables, such as DVC_ROOT, which must not reach the next test."""
+    with patch.dict(os.environ):
+        yield
 
 
 @pytest.fixture(scope="session")

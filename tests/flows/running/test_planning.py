@@ -31,7 +31,6 @@ def plan(capsys, *words):
 @pytest.fixture
 def workspace(tmp_path, monkeypatch):
     """The gpu preset on a machine with no GPU, so that nothing is timed."""
-    monkeypatch.setenv("DVC_ROOT", "")
     assert main(["init", str(tmp_path / "w"), "--preset", "gpu", "--data", str(write_data(tmp_path / "data"))]) == 0
     monkeypatch.chdir(tmp_path / "w")
     return tmp_path / "w"
@@ -78,7 +77,6 @@ def test_no_label_outside_the_smallest_budget_is_read(whole_up_to, workspace, tm
 def test_only_the_cpu_and_gpu_presets_are_planned(tmp_path, monkeypatch, capsys):
     assert main(["init", str(tmp_path / "w"), "--preset", "smoke", "--hours", "2"]) == 2
     create(tmp_path / "w", "smoke", None)
-    monkeypatch.setenv("DVC_ROOT", "")
     monkeypatch.chdir(tmp_path / "w")
     assert main(["plan"]) == 2 and "the smoke preset" in capsys.readouterr().err
     for hours in ("0", "nan", "1,5", "inf"):

@@ -29,7 +29,6 @@ def workspace(tmp_path, monkeypatch):
     (tmp_path / "params.yaml").write_text(preset_text("smoke"))
     (tmp_path / "dvc.yaml").write_text(DvcFile().rendered(Shape.of(load_params(tmp_path))))
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("DVC_ROOT", "")  # So that it is restored.
     return tmp_path
 
 
