@@ -16,18 +16,18 @@ models: {}                      # Your own detectors, such as {detr: {kind: tran
 data:
   path: null                    # The dataset's folder, zip or annotation file.
   format: auto                  # Set it if the folder holds labels in several formats. (auto, coco, voc, yolo, kitti, bdd100k, huggingface, nuimages, nuscenes)
-  val_percent: 20               # How much to hold out if the dataset has no validation split.
-  test_percent: 0               # How much to hold out as a test split, if the dataset has none.
-  seed: 0                       # Another seed asks for a new split.
-  group: null                   # A regular expression that finds an image's clip, patient or site in its path.
   box_format: auto              # What a box's numbers mean, where the file does not show it. (auto, xywh, xyxy, cxcywh, polygon)
   box_units: auto               # What they are measured in. (auto, pixels, fractions, percent)
   first_class: null             # If boxes number the classes by their place in the list, the first one's number.
   crowds: auto                  # Whether boxes marked as crowds are regions to ignore, or single objects. (auto, ignore, objects)
   pixel_range: null             # The values of deep images that become black and white.
+  skip_broken: false            # Go on without images that are missing or cannot be read.
+  val_percent: 20               # How much to hold out if the dataset has no validation split.
+  test_percent: 0               # How much to hold out as a test split, if the dataset has none.
+  seed: 0                       # Another seed asks for a new split.
+  group: null                   # A regular expression that finds an image's clip, patient or site in its path.
   keep_maskless: true           # Keep nuImages objects that have a box but no mask. mmdetection3d's converter drops them.
   stuff: false                  # Read COCO-Stuff's files too.
-  skip_broken: false            # Go on without images that are missing or cannot be read.
   score_duplicates: false       # Score held-out images even if they repeat a training image.
   drawn_images: 320             # How many street scenes to render.
 

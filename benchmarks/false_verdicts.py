@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from detection.data.record import Record
-from detection.evaluation.bootstrap import METRICS, bootstrap_weights
+from detection.evaluation.bootstrap import METRICS, block_count, bootstrap_weights
 from tasks.sections import Verdict
 from tasks.verdict.interval import paired_gain
 from tasks.verdict.measure import measured
@@ -57,7 +57,8 @@ def false_share(world: World, experiments: int) -> float:
     names = range(count) if world.names_are_in_order else rng.permutation(count)
     clips = [f"clip {at // world.frames}" if world.clips_are_known else None for at in range(count)]
     records = [Record(str(name), 1, 1, group=clip) for name, clip in zip(names, clips, strict=True)]
-    weights, groups = bootstrap_weights(records, 200)
+    weights = bootstrap_weights(records, 200)
+    groups = block_count(records)
     by_clip = np.vstack([np.ones(len(records)), weights]).reshape(-1, world.clips, world.frames).sum(2)
     odds = np.arange(1, world.classes + 1) ** -world.tail
     wrong = 0

@@ -148,7 +148,7 @@ class Params(_ArmsAndDetectors):
 
     @model_validator(mode="after")
     def _models_are_whole(self) -> Self:
-        commands = [name for name in self._models if name in self.detectors and self.kind_of(name).name == "command"]
+        commands = [name for name in self._models if name in self.detectors and self.kind_of(name).is_command]
         if commands and self.mix and self.mix.real_finish:
             raise ValueError(f"mix.real_finish must be 0, as the command {commands[0]} is given one fixed mix")
         return self

@@ -64,7 +64,7 @@ def rehearsal_settings(params: Params) -> dict[str, Any]:
         name: _over(own, _generators(params.for_arm(name).sampler)) for name, own in params.variants.items()
     }
     stated["models"] = {
-        name: own | LENGTH if own["kind"] == "command" else merged(own, {"train": LENGTH})
+        name: own | LENGTH if params.kind_of(name).is_command else merged(own, {"train": LENGTH})
         for name, own in params.models.items()
     }
     counts = {"budgets": [100], "draws": [0], "seeds": [0], "data": {}}

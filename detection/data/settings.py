@@ -56,22 +56,13 @@ class Settings(BaseModel):
                 raise NoEffect(key, default.model_dump() if isinstance(default, Settings) else default, because)
 
 
-class Data(Settings):
-    """The dataset, and how it is read and split."""
+class Reading(Settings):
+    """How a dataset is read."""
 
     path: str | None = None
     """The dataset's folder, zip or annotation file. Null renders street scenes in place of a dataset."""
     format: Literal["auto", Format] = "auto"
     """Set it if the folder holds labels in several formats."""
-    val_percent: Annotated[Count, Field(lt=100)] = 20
-    """How much to hold out if the dataset has no validation split."""
-    test_percent: Annotated[Natural, Field(lt=100)] = 0
-    """How much to hold out as a test split, if the dataset has none."""
-    seed: Natural = 0
-    """Another seed asks for a new split. It also seeds the rendered scenes."""
-    group: str | None = None
-    """A regular expression that finds an image's clip, patient or site in its path. Images with the same match, or
-    the same parenthesised parts, stay in one split. Null finds clips by itself."""
     box_format: BoxFormat = "auto"
     """What a box's numbers mean, where the file does not show it."""
     box_units: BoxUnits = "auto"
@@ -83,12 +74,33 @@ class Data(Settings):
     they look like objects."""
     pixel_range: tuple[float, float] | None = None
     """The values of deep images that become black and white. Null takes them from the training images."""
+    skip_broken: bool = False
+    """Go on without images that are missing or cannot be read."""
+
+    @field_validator("pixel_range")
+    @classmethod
+    def _rises(cls, values: tuple[float, float] | None) -> tuple[float, float] | None:
+        if values and values[0] >= values[1]:
+            raise ValueError("give the lower value first")
+        return values
+
+
+class Data(Reading):
+    """The dataset, and how it is read and split."""
+
+    val_percent: Annotated[Count, Field(lt=100)] = 20
+    """How much to hold out if the dataset has no validation split."""
+    test_percent: Annotated[Natural, Field(lt=100)] = 0
+    """How much to hold out as a test split, if the dataset has none."""
+    seed: Natural = 0
+    """Another seed asks for a new split. It also seeds the rendered scenes."""
+    group: str | None = None
+    """A regular expression that finds an image's clip, patient or site in its path. Images with the same match, or
+    the same parenthesised parts, stay in one split. Null finds clips by itself."""
     keep_maskless: bool = True
     """Keep nuImages objects that have a box but no mask. mmdetection3d's converter drops them."""
     stuff: bool = False
     """Read COCO-Stuff's files too. Generators learn stuff; detectors never do."""
-    skip_broken: bool = False
-    """Go on without images that are missing or cannot be read."""
     score_duplicates: bool = False
     """Score held-out images even if they repeat a training image."""
     drawn_images: Annotated[Count, Field(ge=8)] = 320
@@ -103,13 +115,6 @@ class Data(Settings):
             raise ValueError(f"{pattern!r} is not a regular expression: {error}") from None
         return pattern
 
-    @field_validator("pixel_range")
-    @classmethod
-    def _rises(cls, values: tuple[float, float] | None) -> tuple[float, float] | None:
-        if values and values[0] >= values[1]:
-            raise ValueError("give the lower value first")
-        return values
-
     @model_validator(mode="after")
     def _leaves_some_to_train_on(self) -> Self:
         if self.val_percent + self.test_percent >= 100:
@@ -117,10 +122,7 @@ class Data(Settings):
         return self
 
 
-_READING = ("format", "box_format", "box_units", "first_class", "crowds", "pixel_range", "skip_broken")
-
-
-class OutsideSettings(Settings):
+class OutsideSettings(Reading):
     """Labelled images that were made elsewhere. All of their splits are trained on."""
 
     path: str
@@ -128,27 +130,14 @@ class OutsideSettings(Settings):
     classes: dict[str, str | None] = {}
     """For each class that has another name in your dataset, that name, such as `{sedan: car}`. Null drops the class's
     boxes."""
-    format: Literal["auto", Format] = "auto"
-    """Set it if the folder holds labels in several formats."""
-    box_format: BoxFormat = "auto"
-    """What a box's numbers mean, where the file does not show it."""
-    box_units: BoxUnits = "auto"
-    """What they are measured in."""
-    first_class: Annotated[int, Field(strict=True)] | None = None
-    """If boxes number the classes by their place in the list, the first one's number."""
-    crowds: Literal["auto", "ignore", "objects"] = "auto"
-    """Whether boxes marked as crowds are regions to ignore, or single objects. `auto` ignores them, but stops if
-    they look like objects."""
     pixel_range: tuple[float, float] | None = None
     """The values of deep images that become black and white. Null takes the dataset's, or else the source's own."""
-    skip_broken: bool = False
-    """Go on without images that are missing or cannot be read."""
 
     _names_are_text = field_validator("classes", mode="before")(with_names_as_text)
 
     @property
     def reading(self) -> Data:
-        return Data(**{key: getattr(self, key) for key in _READING})
+        return Data(**self.model_dump(include=Reading.model_fields.keys() - {"path"}))
 
 
 class Length(Settings):

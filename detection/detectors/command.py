@@ -73,6 +73,7 @@ class _Kind(DetectorKind):
     version = 1
     settings = CommandSettings
     weight_keys = ()
+    is_command = True
 
     def completed(self, stated: Mapping[str, Any], usual: TrainedSettings | None) -> dict[str, Any]:
         return following_length(stated, usual.train if usual else None)

@@ -20,7 +20,7 @@ from detection.base.seeds import seed_for
 from detection.data.geometry import fitted
 from detection.data.record import Record
 from detection.data.views import Example
-from detection.detectors.kind import FORMAT_VERSION, DetectorSettings, TrainedSettings
+from detection.detectors.kind import FORMAT_VERSION, TrainedSettings
 from detection.detectors.tiles import Prediction, merged, tiles
 from detection.evaluation.detections import Detections
 
@@ -59,7 +59,7 @@ class Detector(nn.Module, ABC):
     def __init__(self, settings: TrainedSettings, class_names: Sequence[str]) -> None:
         super().__init__()
         self.size = settings.size
-        self._body_lr_factor = settings.backbone.lr_factor if isinstance(settings, DetectorSettings) else 1.0
+        self._body_lr_factor = settings.body_lr_factor
         self._keep_aspect = settings.keep_aspect
         self._tile_size = settings.tile_size
         self.class_names = list(class_names)

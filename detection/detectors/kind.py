@@ -56,6 +56,11 @@ class TrainedSettings(Settings):
     def length(self) -> Length:
         return self.train
 
+    @property
+    def body_lr_factor(self) -> float:
+        """The share of the rate at which its backbone learns."""
+        return 1.0
+
 
 class DetectorSettings(TrainedSettings):
     """A detector that stands on an ImageNet backbone."""
@@ -63,6 +68,10 @@ class DetectorSettings(TrainedSettings):
     backbone: Backbone = Backbone()
     start: str | None = None
     """Your own weights to start from, in place of ImageNet's. Give a detector's folder or a safetensors file."""
+
+    @property
+    def body_lr_factor(self) -> float:
+        return self.backbone.lr_factor
 
 
 def following_length(stated: Mapping[str, Any], usual: Length | None) -> dict[str, Any]:
@@ -85,6 +94,8 @@ class DetectorKind(ABC):
     """Keys that name weights, which are watched for changes if they are local."""
     config_keys: tuple[str, ...] = ()
     """Keys besides the weights whose value may be a local file, which is then watched for changes."""
+    is_command = False
+    """A user's own program trains and runs it, with devices and a precision of its choosing."""
 
     def completed(self, stated: Mapping[str, Any], usual: TrainedSettings | None) -> dict[str, Any]:
         """For an entry of `models`: its settings, with what it leaves out taken from the `usual` detector's."""

@@ -89,14 +89,17 @@ def blocks_of(records: Sequence[Record]) -> np.ndarray:
     return np.unique([block_of[name] for name in names], return_inverse=True)[1]
 
 
-def bootstrap_weights(records: Sequence[Record], count: int = RESAMPLES) -> tuple[np.ndarray, int]:
-    """[count, images], the same for every detector, and how many blocks were drawn from."""
-    block = blocks_of(records)
-    blocks = int(block.max()) + 1
-    return rng_for("bootstrap").multinomial(blocks, [1 / blocks] * blocks, count)[:, block].astype(float), blocks
+def block_count(records: Sequence[Record]) -> int:
+    return int(blocks_of(records).max()) + 1
+
+
+def bootstrap_weights(records: Sequence[Record], count: int = RESAMPLES) -> np.ndarray:
+    """[count, images], the same for every detector."""
+    blocks = block_count(records)
+    return rng_for("bootstrap").multinomial(blocks, [1 / blocks] * blocks, count)[:, blocks_of(records)].astype(float)
 
 
 def scores_by_class(reweighted: Reweighted, records: Sequence[Record], count: int = RESAMPLES) -> np.ndarray:
     """[1 + count, classes, METRICS]: on the records as they are, and then on each bootstrap sample."""
-    samples = [np.ones(len(records)), *bootstrap_weights(records, count)[0]]
+    samples = [np.ones(len(records)), *bootstrap_weights(records, count)]
     return np.array(list(map(reweighted.by_class, samples)), np.float32)

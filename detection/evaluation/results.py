@@ -334,13 +334,6 @@ def read_results(
     return found, {what: number for what, number in dropped.items() if number}
 
 
-def score_results(
-    truth: Truth, path: Path, options: Options | None = None, known: dict[str, int] | None = None
-) -> dict[str, Any]:
-    found, dropped = read_results(truth, path, options, known)
-    return {**truth.scorer(found).scores(), "dropped": dropped | truth.dropped}
-
-
 def read_truth(path: Path, data: Data | None = None) -> Truth:
     """A COCO or LVIS file, as pycocotools or LVIS's own tool would take it. `data` says how to read it."""
     categories = list[Category]()
@@ -364,9 +357,3 @@ def read_truth(path: Path, data: Data | None = None) -> Truth:
         "boxes of the ground truth that repeat another exactly": repeats,
     }
     return Truth(records, categories, file.labels, file.is_lvis, dropped={k: n for k, n in dropped.items() if n})
-
-
-def score_files(
-    truth_path: Path, results_path: Path, options: Options | None = None, data: Data | None = None
-) -> dict[str, Any]:
-    return score_results(read_truth(truth_path, data), results_path, options)

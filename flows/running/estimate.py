@@ -47,7 +47,7 @@ def measure(jobs: Iterable[Job | None], params: Params, data: Preview, workspace
 
 
 def untimed_lines(params: Params) -> list[str]:
-    commands = [name for name in params.detectors if params.kind_of(name).name == "command"]
+    commands = [name for name in params.detectors if params.kind_of(name).is_command]
     return [f"The command {name} was not timed: Faster R-CNN's speed stands in for it." for name in commands]
 
 

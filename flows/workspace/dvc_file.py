@@ -193,8 +193,9 @@ class DvcFile:
             yield _dumped(own)
 
     def rendered(self, shape: Shape) -> str:
-        ours = [_dumped({name: self._with_users_fields(name, stage)}) for name, stage in _definitions(shape).items()]
-        if taken := sorted(_definitions(shape).keys() & self._stages.keys() - self._our_names):
+        wanted = _definitions(shape)
+        ours = [_dumped({name: self._with_users_fields(name, stage)}) for name, stage in wanted.items()]
+        if taken := sorted(wanted.keys() & self._stages.keys() - self._our_names):
             raise InputError(f"dvc.yaml has a stage of yours named {taken[0]}, which we now need: rename it")
         stages = textwrap.indent("\n".join([*ours, *self._users_stages()]), "  ")
         rest = {key: value for key, value in self._data.items() if key != "stages"}

@@ -104,7 +104,7 @@ def _compute(job: Job, params: Params, workspace: Path, scratch: Path, key: str,
         shutil.rmtree(out, ignore_errors=True)
         (scratch / "record.json").unlink(missing_ok=True)
     out.mkdir(exist_ok=True)
-    is_command = job.detector and params.kind_of(job.detector).name == "command"  # It uses its GPUs as it likes.
+    is_command = job.detector and params.kind_of(job.detector).is_command  # It uses its GPUs as it likes.
     processes = params.runtime.processes if job.stage.gpus == "processes" and not is_command else 1
     arguments = (job, params.model_dump(exclude_unset=True), workspace, scratch)
     with _clock(scratch / "seconds.json"):

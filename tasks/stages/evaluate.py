@@ -1,5 +1,7 @@
 """Score one detector on the real held-out images, in their own pixels: overall, by condition, and resampled."""
 
+from dataclasses import replace
+
 import numpy as np
 from safetensors.torch import load_file
 
@@ -24,6 +26,8 @@ def score(context: StageContext, held_out: Shards, split: str) -> Summary:
     path = context.out / "detections.parquet"
     records = held_out.records
     finder = finder_for(context, context.input("detector"), as_scored=True)
+    if isinstance(finder, DetectorFinder):
+        finder = replace(finder, saved=context.checkpoints / "final")
     write_detections(path, finder(held_out, records))
     scorer = scorer_for(held_out.header, records, read_detections(path))
     reweighted = Reweighted(scorer)
@@ -42,5 +46,6 @@ def score(context: StageContext, held_out: Shards, split: str) -> Summary:
     halfway = context.input("detector") / HALFWAY
     if split == "val" and isinstance(finder, DetectorFinder) and halfway.exists():
         finder.detector.load_state_dict(load_file(halfway), strict=False)
+        finder = replace(finder, saved=context.checkpoints / "halfway")
         scores["halfway"] = scorer_for(held_out.header, records, finder(held_out, records)).scores()["classes"]
     return Scores(split=split, **scores, conditions=slices).model_dump(exclude_unset=True)

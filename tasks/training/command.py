@@ -27,6 +27,7 @@ from detection.evaluation.detections import Detections
 from detection.evaluation.results import Options, Truth, read_results
 from tasks.arms.base import Additions
 from tasks.engine.context import StageContext, Summary
+from tasks.engine.digests import files_under
 from tasks.engine.scratch import STATE
 from tasks.training import guard
 
@@ -100,8 +101,10 @@ def train_by_command(
     call = _Call(context, "train", settings.train, data=data, model=model, **given)
     call.run()
     shutil.rmtree(data)
-    if not any(path.is_file() for path in model.rglob("*")):
-        raise call.error("left nothing in {model}")
+    if not (kept := files_under(model)):
+        raise call.error("left nothing in {model}, or only hidden files")
+    written = [path for path in model.rglob("*") if path.is_file()]
+    dropped["hidden files in {model}, which are not kept"] = len({*written} - {*kept})
     for link in [path for path in model.rglob("*") if path.is_symlink() and not path.exists()]:
         link.unlink()  # DVC cannot store it.
     about = {"kind": KIND.name, "name": context.job.detector, "settings": settings.model_dump(mode="json")}

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from PIL import Image
@@ -18,7 +19,7 @@ from detection.data.settings import Augment, Recipe, Rule, Strong
 from detection.data.shards import Shards
 from detection.detectors.interface import Detector
 from detection.detectors.kind import TrainedSettings
-from detection.evaluation.detections import Detections
+from detection.evaluation.detections import Detections, read_detections, write_detections
 from tasks.arms import BASELINE
 from tasks.arms.base import Additions
 from tasks.engine.context import StageContext, Summary
@@ -30,6 +31,7 @@ from tasks.training.distributed import is_main
 from tasks.training.loop import train
 
 PREVIEWS = 3
+IMAGES_IN_PART = 512
 HALFWAY = "halfway.safetensors"
 LONGEST_AVERAGE = 0.9999
 """The loop's average spans about a tenth of the steps so far, until this decay caps it."""
@@ -127,19 +129,29 @@ def train_detector(
     }
 
 
-def detect_all(detector: Detector, images: Shards, frames: Sequence[Record], runtime: Runtime) -> list[Detections]:
-    """Detect in each image, in the pixels of its record in `frames`."""
+def detect_all(
+    detector: Detector, images: Shards, frames: Sequence[Record], runtime: Runtime, saved: Path | None = None
+) -> list[Detections]:
+    """Detect in each image, in the pixels of its record in `frames`. Finished parts are kept in the folder `saved`, and
+    a later call with the same detector and images goes on from them."""
     found = list[Detections]()
-    progress = Progress("images", len(images))
+    while saved and (path := saved / f"{len(found)}.parquet").exists():
+        by_id = {each.image_id: each for each in read_detections(path)}
+        found += [by_id.get(frame.id) or Detections.none(frame.id) for frame in frames[len(found) :][:IMAGES_IN_PART]]
+    progress = Progress("images", len(images), len(found))
+    micro_batch = MicroBatchSize(runtime)
     detector.to(device_for(runtime))
 
     def detect(places: Sequence[int]) -> list[Detections]:
         pixels = [decode(images.image(at), detector.input_size(frames[at])) for at in places]
         return detector.detect([frames[at] for at in places], pixels)
 
-    for part in MicroBatchSize(runtime).parts(detect, range(len(images))):
-        found += part
-        progress(len(found))
+    for start in range(len(found), len(images), IMAGES_IN_PART):
+        for some in micro_batch.parts(detect, range(len(images))[start : start + IMAGES_IN_PART]):
+            found += some
+            progress(len(found))
+        if saved and len(found) < len(images):
+            write_detections(saved / f"{start}.parquet", found[start:])
     return found
 
 
@@ -147,9 +159,11 @@ def detect_all(detector: Detector, images: Shards, frames: Sequence[Record], run
 class DetectorFinder:
     detector: Detector
     runtime: Runtime
+    saved: Path | None = None
+    """Where it keeps finished parts, if it is called just once."""
 
     def __call__(self, images: Shards, frames: Sequence[Record]) -> list[Detections]:
-        return detect_all(self.detector, images, frames, self.runtime)
+        return detect_all(self.detector, images, frames, self.runtime, self.saved)
 
     def notes(self, images: Shards) -> dict[str, int]:
         """What holds its score on these images down."""

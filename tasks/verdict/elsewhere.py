@@ -8,7 +8,7 @@ from statistics import fmean
 from detection.base.errors import InputError
 from detection.data.leaks.names import clips, matches
 from detection.data.record import Record
-from detection.evaluation.bootstrap import Reweighted, bootstrap_weights, scores_by_class
+from detection.evaluation.bootstrap import Reweighted, block_count, scores_by_class
 from tasks.inspection.rescore import Found
 from tasks.sections import Verdict
 from tasks.verdict.comparisons import ALPHA, NO_VERDICT, Cell, Difference, by_cell, compared, where_it_differs
@@ -61,7 +61,7 @@ def _run(found: Found, arm: str, seed: int, records: Sequence[Record], settings:
             **{"detector": "", "model": "", "arm": arm, "seed": seed, "scores": scores, "settings": {}, "conduct": {}},
             **dict.fromkeys(("budget", "draw", "real_images", "synthetic_images", "steps", "batch"), 0),
             "generator_seconds": 0,
-            "measured": measured(by_class, scores.classes, bootstrap_weights(records, 0)[1], settings),
+            "measured": measured(by_class, scores.classes, block_count(records), settings),
         }
     )
 

@@ -13,7 +13,7 @@ from detection.data.settings import Strong
 from detection.data.shards import Shards
 from detection.detectors import KINDS
 from detection.detectors.command import AT_TEST_TIME
-from detection.evaluation.bootstrap import Reweighted, blocks_of, bootstrap_weights, scores_by_class
+from detection.evaluation.bootstrap import Reweighted, block_count, blocks_of, scores_by_class
 from detection.evaluation.detections import read_detections
 from detection.evaluation.metrics import scorer_for
 from tasks.arms import arm_named
@@ -56,21 +56,20 @@ def _generator_seconds(context: StageContext, job: Job) -> float:
 def _conduct(job: Job, trained: Summary, stored: dict[str, Any], scores: Summary) -> dict[str, Any]:
     training = read_json(job.record)
     scoring = read_json(replace(job, kind="evaluate").record)
+    kind = KINDS[stored["kind"]]
     return {
         **{key: trained[key] for key in ("steps", "lr", "real_images")},
         **({"batch": trained["batch"]} if training["settings"]["rule"] == "equal" else {}),
-        str(job.detector): KINDS[stored["kind"]]
-        .settings(**stored["settings"])
-        .model_dump(mode="json", exclude=AT_TEST_TIME),
+        str(job.detector): kind.settings(**stored["settings"]).model_dump(mode="json", exclude=AT_TEST_TIME),
         **{key: training["settings"][key] for key in ("rule", "augment")},
         "equal": training["settings"].get("equal") or Strong().model_dump(mode="json"),
-        "the precision": None if stored["kind"] == "command" else training["runtime"]["precision"],
+        "the precision": None if kind.is_command else training["runtime"]["precision"],
         **scoring["settings"],
         "the number of held-out images": scores["images"],
         "the number of held-out boxes": sum(each["instances"] for each in scores["classes"].values()),
         **{
             f"the version of {name}": record.get("declared_versions", {}).get(name, 1)
-            for name, record in (("train", training), (stored["kind"], training), ("evaluate", scoring))
+            for name, record in (("train", training), (kind.name, training), ("evaluate", scoring))
         },
     }
 
@@ -101,14 +100,15 @@ def _for_choosing(context: StageContext, evaluation: Job, held_out: Shards, scor
         classes = Scores.model_validate(summary_of(val)).classes
         return {"choosing": measured(np.load(val.output / BY_CLASS), classes, 0, settings)}
     halves = dict(zip((record.id for record in held_out.records), blocks_of(held_out.records) % 2, strict=True))
+    names = measured_classes(scores.classes, settings)
+    chosen = [at for at, each in enumerate(scores.classes) if each in names]
     found = {}
     for half, name in enumerate(("choosing", "confirming")):
         part = held_out.where(lambda record, half=half: halves[record.id] == half)  # type: ignore[misc]
         by_class = _rescored(evaluation, part) if part else np.full(1, np.nan)
-        chosen = [at for at, each in enumerate(scores.classes) if each in measured_classes(scores.classes, settings)]
         if not part or np.isnan(by_class[0, chosen]).all():
             raise InputError("params.yaml: mix.share: val has too few labelled images to choose among shares")
-        found[name] = measured(by_class, scores.classes, bootstrap_weights(part.records, 0)[1], settings)
+        found[name] = measured(by_class, scores.classes, block_count(part.records), settings)
     return found if adds_images else {"confirming": found["confirming"]}
 
 
@@ -150,23 +150,23 @@ def _model_name(job: Job, stored: dict[str, Any]) -> str:
 def run_of(context: StageContext, job: Job, held_out: Shards) -> Run:
     evaluation = replace(job, kind="evaluate")
     trained = summary_of(job)
-    scores = summary_of(evaluation)
+    summary = summary_of(evaluation)
+    scores = Scores.model_validate(summary)
     stored = read_json(job.output / "detector.json")
-    classes = Scores.model_validate(scores).classes
-    groups = bootstrap_weights(held_out.records, 0)[1]
+    blocks = block_count(held_out.records)
     return Run.model_validate(
         {
             **{axis: getattr(job, axis) for axis in AXES},
             **{key: trained[key] for key in ("real_images", "synthetic_images", "steps", "batch")},
             "model": _model_name(job, stored),
-            "conduct": _conduct(job, trained, stored, scores),
+            "conduct": _conduct(job, trained, stored, summary),
             "generator_seconds": _generator_seconds(context, job),
             **_against_generator(context, job, held_out),
             "scores": scores,
-            "is_command": stored["kind"] == "command",
+            "is_command": KINDS[stored["kind"]].is_command,
             "share": (read_json(job.record)["settings"].get("mix") or {}).get("share"),
-            **_for_choosing(context, evaluation, held_out, Scores.model_validate(scores)),
+            **_for_choosing(context, evaluation, held_out, scores),
             "settings": stored["settings"],
-            "measured": measured(_by_class(evaluation, held_out), classes, groups, context.params.verdict),
+            "measured": measured(_by_class(evaluation, held_out), scores.classes, blocks, context.params.verdict),
         }
     )

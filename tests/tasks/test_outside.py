@@ -196,6 +196,7 @@ def test_under_dvc_an_edited_script_or_source_makes_just_its_stages_stale(copied
     [
         ("train", "raise ValueError('no GPU')", "train .*failed with status 1, after 'ValueError: no GPU'. Its log is"),
         ("train", "pass", "left nothing in"),
+        ("train", "import sys; open(sys.argv[2] + '/.weights', 'w')", "only hidden files"),
         ("predict", "pass", "wrote no file"),
         ("predict", "import sys; open(sys.argv[-1], 'w').write('[{}]')", "predict .*cannot be scored.*Its log is"),
     ],

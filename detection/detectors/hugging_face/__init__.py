@@ -35,6 +35,10 @@ class TransformersSettings(TrainedSettings):
             raise ValueError("it predicts boxes as fractions of its frame, so crop_size and tile_size must be equal")
         return self
 
+    @property
+    def body_lr_factor(self) -> float:
+        return self.backbone_lr_factor
+
 
 class _Kind(DetectorKind):
     name = "transformers"
@@ -65,7 +69,9 @@ class _Kind(DetectorKind):
         return TransformersDetector(settings, class_names, blueprint)
 
     def start(self, detector: Any, settings: Any, blueprint: Mapping[str, Any], locate: Locate) -> None:
-        detector.start_from(locate(settings.model), settings.classes)
+        from detection.detectors.starts import class_layers
+
+        detector.start_from(locate(settings.model), settings.classes, class_layers(self, detector, settings, blueprint))
 
     def model_name(self, blueprint: Mapping[str, Any]) -> str:
         model_type = str(blueprint["config"]["model_type"])

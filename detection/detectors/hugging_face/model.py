@@ -57,7 +57,6 @@ class TransformersDetector(Detector):
 
     def __init__(self, settings: TransformersSettings, class_names: Sequence[str], about: Mapping[str, Any]) -> None:
         super().__init__(settings, class_names)
-        self._body_lr_factor = settings.backbone_lr_factor
         self.about |= {key: about[key] for key in ("config", "mean", "std")}
         self.model = _built(about["config"], class_names)
         if not any(each.requires_grad for each in self.body.parameters()):  # DETR's rule freezes all of some ResNets.
@@ -86,7 +85,7 @@ class TransformersDetector(Detector):
         return self
 
     @torch.no_grad()
-    def start_from(self, model: str, other_names: Mapping[str, str]) -> None:
+    def start_from(self, model: str, other_names: Mapping[str, str], class_layers: set[str]) -> None:
         """Take all of the checkpoint's weights, but of its class layers only the rows of classes that we have too."""
         start = load_part(AutoModelForObjectDetection, model, None)
         known = {_word(name): int(row) for row, name in start.config.id2label.items()}
@@ -97,11 +96,9 @@ class TransformersDetector(Detector):
         theirs = [known.get(_word(other_names.get(name, name))) for name in self.class_names]
         rows = {own: row for own, row in enumerate(theirs) if row is not None}
         self.about["carried_over"] = [self.class_names[own] for own in rows]
-        with torch.device("meta"):
-            wider = _built(self.about["config"], [*self.class_names, "one more"]).state_dict()
         weights = start.state_dict()
         for key, value in self.model.state_dict().items():
-            if value.shape == wider[key].shape:
+            if f"model.{key}" not in class_layers:
                 value.copy_(weights[key])
                 continue
             value[list(rows)] = weights[key][list(rows.values())]

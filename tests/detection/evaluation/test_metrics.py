@@ -10,11 +10,11 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from detection.data.record import Box, Category, Record
-from detection.evaluation.bootstrap import Reweighted, bootstrap_weights
+from detection.evaluation.bootstrap import Reweighted, block_count, bootstrap_weights
 from detection.evaluation.detections import Detections
 from detection.evaluation.metrics import Scorer
 from detection.evaluation.mistakes import mistakes
-from detection.evaluation.results import score_files
+from flows.api import evaluate
 from flows.cli import main
 
 CAR = Record("0", 100, 100, (Box(0, (10, 10, 50, 50)),))
@@ -114,7 +114,7 @@ def test_the_twelve_numbers_equal_pycocotools(seed):
     ]
     with tempfile.TemporaryDirectory() as folder:
         paths = written(folder, truth, results)
-        ours, reference = score_files(*paths), COCO(paths[0])
+        ours, reference = evaluate(*paths), COCO(paths[0])
     evaluation = COCOeval(reference, reference.loadRes(results), "bbox")
     evaluation.evaluate()
     evaluation.accumulate()
@@ -124,7 +124,7 @@ def test_the_twelve_numbers_equal_pycocotools(seed):
 
 def test_the_published_numbers(real_data):
     folder = real_data / "coco_eval100"
-    scores = score_files(folder / "instances_val2014_100.json", folder / "instances_val2014_fakebbox100_results.json")
+    scores = evaluate(folder / "instances_val2014_100.json", folder / "instances_val2014_fakebbox100_results.json")
     expected = json.loads((folder / "expected_bbox.json").read_text())
     names = ["AP", "AP50", "AP75", "APs", "APm", "APl", "AR1", "AR10", "AR100", "ARs", "ARm", "ARl"]
     assert twelve(scores) == pytest.approx([expected[name] for name in names], abs=1e-9)
@@ -149,7 +149,7 @@ def test_lvis_numbers_equal_its_own_tool(real_data, tmp_path, monkeypatch):
         {**results[0], "score": rng.random(), "bbox": [at, 0, 9, 9]} for at in range(320)
     ]  # Past the cap of 300.
     paths = written(tmp_path, truth, results)
-    reference, ours = LVISEval(*map(str, paths), "bbox"), score_files(*paths)
+    reference, ours = LVISEval(*map(str, paths), "bbox"), evaluate(*paths)
     reference.run()
     names = {
         "AP": "mAP",
@@ -178,8 +178,7 @@ def test_a_weight_is_that_many_copies_of_the_image(seed, weights):
 
 
 def test_the_bootstrap_keeps_a_log_together():
-    weights, groups = bootstrap_weights(
-        [Record(str(at), 9, 9, group=log) for at, log in enumerate(["a", "b", "a", None])]
-    )
-    assert groups == 3 and (weights[:, 0] == weights[:, 2]).all() and (weights[:, 1:].sum(1) == 3).all()
+    records = [Record(str(at), 9, 9, group=log) for at, log in enumerate(["a", "b", "a", None])]
+    weights = bootstrap_weights(records)
+    assert block_count(records) == 3 and (weights[:, 0] == weights[:, 2]).all() and (weights[:, 1:].sum(1) == 3).all()
     assert weights.std(0).min() > 0.5

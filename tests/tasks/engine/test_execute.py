@@ -24,6 +24,7 @@ from detection.base.errors import InputError
 from detection.base.files import read_json
 from detection.data.images import decode
 from detection.data.shards import Shards
+from detection.detectors.interface import Detector
 from flows.running.checks import check_precision
 from flows.running.staleness import Planned
 from flows.workspace.params_file import edited
@@ -164,6 +165,25 @@ def test_sampling_resumes_after_its_last_whole_shard_unless_settings_changed(dat
         run(SAMPLE)
     change(sampler__steps=3)
     assert run(SAMPLE) != [unbroken] and len(calls) == 3 + 4
+
+
+def test_an_evaluation_resumes_after_its_last_whole_part(data, monkeypatch):
+    monkeypatch.setattr("tasks.training.detectors.IMAGES_IN_PART", 3)
+    change(faster_rcnn__least_score=0.0)
+    evaluation = replace(TRAIN[0], kind="evaluate")
+    *_, unbroken = run(Job("ingest"), SPLIT, TRAIN[0], evaluation)
+    detect, counts = Detector.detect, []
+
+    def counted(self, records, pixels):
+        counts.append(len(records))
+        if len(counts) == 2:
+            raise KeyboardInterrupt
+        return detect(self, records, pixels)
+
+    monkeypatch.setattr(Detector, "detect", counted)
+    with pytest.raises(KeyboardInterrupt):
+        run(evaluation)
+    assert run(evaluation) == [unbroken] and counts == [3, 1, 1]
 
 
 def test_settings_edited_during_a_stage_publish_nothing(data, monkeypatch):
