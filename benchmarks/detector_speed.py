@@ -15,7 +15,7 @@ import torch
 import torchvision
 from torchvision.models.detection.backbone_utils import _resnet_fpn_extractor
 from torchvision.models.detection.faster_rcnn import FastRCNNPredictor
-from torchvision.ops import FrozenBatchNorm2d, MultiScaleRoIAlign
+from torchvision.ops import FrozenBatchNorm2d, MultiScaleRoIAlign, box_iou
 
 from benchmarks.blanks import write_photos, write_resnet
 from benchmarks.measure import show, speed_goal
@@ -54,6 +54,7 @@ def _torchvisions(params: Params) -> tuple[torch.nn.Module, Callable[[Sequence[E
     stock = _resnet_fpn_extractor(resnet, 3, list(range(1, settings.backbone.stages + 1)))
     stock.fpn = model.backbone.fpn
     model.backbone = stock
+    model.rpn.box_similarity = box_iou
     pool = model.roi_heads.box_roi_pool
     model.roi_heads.box_roi_pool = MultiScaleRoIAlign(
         pool.featmap_names, settings.pool, 2, canonical_scale=pool.canonical_scale

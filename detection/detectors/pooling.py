@@ -47,8 +47,8 @@ class _Lookup(torch.autograd.Function):
 
 
 def as_table(maps: Sequence[Tensor]) -> Tensor:
-    """[B, the cells of every level, C], in fp32."""
-    return torch.cat([level.flatten(2).transpose(1, 2) for level in maps], 1).float()
+    """A row for each cell, image by image and then level by level: [B·cells, C], in fp32."""
+    return torch.cat([level.flatten(2).transpose(1, 2) for level in maps], 1).flatten(0, 1).float()
 
 
 class Pooler:
@@ -69,6 +69,7 @@ class Pooler:
         self._aligned = aligned
         self._table = as_table(maps) if table is None else table
         self._shapes = torch.tensor([level.shape[2:] for level in maps], device=self._table.device)
+        self._cells_in_image = len(self._table) // len(maps[0])
         self._starts = self._shapes.prod(1).cumsum(0) - self._shapes.prod(1)
 
     def __call__(self, xyxy: Tensor, images: Tensor) -> Tensor:
@@ -83,13 +84,13 @@ class Pooler:
         height, width = self._shapes[level].unbind(1)
         rows, down = _taps(y1, y2, height, cells, samples)
         columns, across = _taps(x1, x2, width, cells, samples)
-        rows = rows * width[:, None, None] + (images * self._table.shape[1] + self._starts[level])[:, None, None]
+        rows = rows * width[:, None, None] + (images * self._cells_in_image + self._starts[level])[:, None, None]
         taps = (2 * samples) ** 2
         indices = (rows[:, :, None, :, None] + columns[:, None, :, None, :]).view(-1, taps)
         weights = (down[:, :, None, :, None] * across[:, None, :, None, :]).view(-1, taps)
-        table = self._table.flatten(0, 1)
+        table = self._table
         if table.device.type == "cpu":
             pooled = _Lookup.apply(table, indices, weights)
         else:
             pooled = embedding_bag(indices, table, mode="sum", per_sample_weights=weights)
-        return pooled.view(len(xyxy), cells**2, self._table.shape[2])
+        return pooled.view(len(xyxy), cells**2, table.shape[1])

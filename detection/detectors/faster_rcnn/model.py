@@ -14,7 +14,7 @@ from torchvision.transforms.functional import normalize
 
 from detection.detectors.backbone import MEAN, STD, Pyramid
 from detection.detectors.faster_rcnn import FasterRCNNSettings
-from detection.detectors.faster_rcnn.proposals import proposals_and_loss
+from detection.detectors.faster_rcnn.proposals import pairwise_iou, proposals_and_loss
 from detection.detectors.interface import Detector, Prediction, Target
 from detection.detectors.pooling import Pooler, as_table
 
@@ -77,6 +77,7 @@ class FasterRCNN(Detector):
             box_batch_size_per_image=settings.rois,
             box_positive_fraction=settings.positives,
         )
+        self.model.rpn.box_similarity = pairwise_iou
 
     @property
     def body(self) -> nn.Module:

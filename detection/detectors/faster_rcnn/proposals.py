@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, smooth_l1_loss
+from torch.nn.functional import binary_cross_entropy_with_logits, embedding, smooth_l1_loss
 from torchvision.models.detection.image_list import ImageList
 from torchvision.models.detection.rpn import concat_box_prediction_layers
 
@@ -17,7 +17,7 @@ from detection.base.matmul import linear
 
 
 def _neighbourhoods(maps: Sequence[Tensor], table: Tensor, images: Tensor, cells: Tensor) -> Tensor:
-    """[n, 9·C]: the 3×3 features around some cells of `table` [B, cells of all levels, C], with zeros past an edge."""
+    """[n, 9·C]: the 3×3 features around some cells of `table`, with zeros past an edge."""
     shapes = torch.tensor([level.shape[2:] for level in maps], device=cells.device)
     ends = shapes.prod(1).cumsum(0)
     level = torch.bucketize(cells, ends, right=True)
@@ -27,8 +27,17 @@ def _neighbourhoods(maps: Sequence[Tensor], table: Tensor, images: Tensor, cells
     down, across = steps // 3 - 1, steps % 3 - 1
     rows, columns = place // width + down, place % width + across
     inside = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
-    taps = ((images * table.shape[1] + cells)[:, None] + down * width + across) * inside
-    return (table.flatten(0, 1).index_select(0, taps.flatten()) * inside.view(-1, 1)).view(len(cells), -1)
+    taps = ((images * (len(table) // len(maps[0])) + cells)[:, None] + down * width + across) * inside
+    # On a CPU, a dense gradient for so few rows would cost more to clear and add than to compute.
+    return (embedding(taps, table, sparse=table.device.type == "cpu") * inside[..., None]).flatten(1)
+
+
+def pairwise_iou(a: Tensor, b: Tensor) -> Tensor:
+    """torchvision's `box_iou`, to the bit. Taking one coordinate at a time lets a CPU work on whole vectors."""
+    ax1, ay1, ax2, ay2 = a.T[..., None]
+    bx1, by1, bx2, by2 = b.T.contiguous()
+    overlap = ax2.minimum(bx2).sub_(ax1.maximum(bx1)).relu_().mul_(ay2.minimum(by2).sub_(ay1.maximum(by1)).relu_())
+    return overlap.div_(((ax2 - ax1) * (ay2 - ay1) + (bx2 - bx1) * (by2 - by1)).sub_(overlap))
 
 
 def proposals_and_loss(

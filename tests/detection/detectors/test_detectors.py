@@ -6,7 +6,7 @@ import torch
 from learning import detector
 from safetensors.torch import save_file
 from samples import NAMES, smoke
-from torchvision.ops import MultiScaleRoIAlign
+from torchvision.ops import MultiScaleRoIAlign, box_iou
 
 from detection.base.errors import InputError
 from detection.base.matmul import speed_up_linear_layers
@@ -156,6 +156,7 @@ def test_faster_rcnns_loss_and_gradients_are_torchvisions(stages):
     images = torch.rand(3, 3, 48, 64)
     targets = [(torch.tensor([[0.0, 0, 12, 9], [30, 20, 64, 48]])[:count], torch.arange(count)) for count in (2, 0, 1)]
     stock = copy.deepcopy(model.model)
+    stock.rpn.box_similarity = box_iou
     for layer in stock.modules():
         if isinstance(layer, torch.nn.Linear):
             vars(layer).pop("forward", None)
