@@ -1,11 +1,11 @@
 """A command on one image spends its time importing, and then tearing down. This cuts both, in its own process alone."""
 
-import atexit
-import gc
 import importlib
 import sys
 from types import ModuleType
 from typing import Any
+
+from tasks.engine.garbage import collect_seldom
 
 UNUSED_BY_GENERATE = ("peft", "scipy", "sklearn", "pandas", "accelerate", "torchvision", "kernels", "timm")
 """diffusers and transformers import these wherever they are installed, and work without them."""
@@ -22,9 +22,7 @@ def own_process() -> None:
     """Call it if nothing else will run in this process."""
     global _is_own_process
     _is_own_process = True
-    # Importing torch or Prefect makes a million objects that all stay, and the usual rate scans them many times.
-    gc.set_threshold(200_000, 10, 10)
-    atexit.register(gc.freeze)  # Python's last collections would take a second, and free nothing that matters.
+    collect_seldom()
 
 
 def import_diffusers() -> None:

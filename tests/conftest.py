@@ -7,9 +7,11 @@ import pytest
 from hypothesis import settings
 
 from flows.environment import prepare_environment
+from tasks.engine.garbage import collect_seldom
 from tasks.engine.runtime import Runtime
 
 prepare_environment()
+collect_seldom()
 os.environ.update(Runtime(threads=1).thread_environment)  # Two tests run side by side.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Or each of hundreds of processes would compile our source again.
 settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)

@@ -15,6 +15,7 @@ from detection.base.files import read_json
 from flows.workspace.params_file import parse_setting, with_changes
 from flows.workspace.presets import preset_text
 from tasks.engine.execute import execute
+from tasks.engine.garbage import collect_seldom
 from tasks.engine.scratch import clear_scratch
 from tasks.engine.stamps import write_stamps
 from tasks.graph import STAGES, Job, jobs
@@ -99,6 +100,8 @@ def _caught(root, job, target, mistake):
 
 
 if __name__ == "__main__":
+    collect_seldom()
+
     import numpy as np
     import torch
     from fake_cuda import fake_cuda

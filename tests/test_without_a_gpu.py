@@ -59,7 +59,7 @@ def test_the_fork_server_sees_no_gpu(monkeypatch):
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
     before = set(psutil.Process().children())
-    with fork_server({}):
+    with fork_server({}, []):
         [server] = set(psutil.Process().children()) - before
         while not (environment := server.environ()):
             pass
@@ -130,7 +130,7 @@ def test_a_stage_that_runs_on_another_host_keeps_its_claims(tmp_path):
 
 @pytest.mark.slow
 def test_a_long_run_is_rehearsed_so_that_a_fault_in_its_last_stages_shows_first(tmp_path):
-    folder = small_workspace(tmp_path, "detectors=[faster_rcnn]")
+    folder = small_workspace(tmp_path, "detectors=[faster_rcnn]", "runtime.jobs=1")
     assert not rehearsing.may_be_long(folder, load_params(folder), make_plan(folder, "report"), [])
     (folder / "features").mkdir()
     (folder / "features/config.json").write_text("{}")

@@ -12,6 +12,7 @@ from typing import Any
 
 from flows.running.gpus import lanes_for, usable_gpus
 from flows.running.staleness import Planned
+from tasks.engine.garbage import collect_seldom
 from tasks.engine.progress import duration
 from tasks.engine.signals import stop_with_parent
 from tasks.graph import Job
@@ -26,6 +27,7 @@ def _time_here(
     models: list[str], settings: dict[str, Any], data: Preview, workspace: Path, environment: dict[str, str]
 ) -> dict[str, Speed]:
     stop_with_parent()
+    collect_seldom()
     os.environ.update(environment)
     from tasks.planning.timing import time_models  # Imported here because torch reads the environment as it loads.
 

@@ -29,12 +29,12 @@ PRELOADED = (
     "pyarrow.parquet",
     "pyarrow.pandas_compat",
     "pandas",
-    "torchvision",
-    "accelerate",
-    "scipy.sparse",
-    "matplotlib.figure",
-    "matplotlib.backends.backend_svg",
 )
+PRELOADED_BY_KIND = {
+    "train": ("accelerate", "scipy.sparse"),
+    "report": ("matplotlib.figure", "matplotlib.backends.backend_svg"),
+}
+"""What these stages import only once they are running."""
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 """Some imports start CUDA wherever they see a GPU, and no fork of a process that has done so can call it again."""
 MAINS = {"dvc": "dvc.cli", "geodiffusion": "flows.cli"}
@@ -66,11 +66,11 @@ def _child(line: socket.socket) -> int:
     return int(importlib.import_module(MAINS[command[0]]).main(command[1:]))
 
 
-def _load_stages() -> None:
+def _load_stages(kinds: Sequence[str]) -> None:
     """Their code, its digests and the settings, each of which every stage would otherwise work out again."""
     from detection.base.errors import InputError
     from tasks.engine.digests import code_digest, module_of
-    from tasks.graph import jobs
+    from tasks.graph import STAGES
     from tasks.params import load_params
 
     for name in (
@@ -81,21 +81,22 @@ def _load_stages() -> None:
     ):
         importlib.import_module(name)
     with suppress(InputError, OSError, ImportError):  # A stage says such things itself.
-        params = load_params(Path())
-        for kind in {job.kind for job in jobs(params).values()} - {"stamp"} if not params.watch_source else ():
+        if any(STAGES[kind].gpus != "none" for kind in kinds):
+            importlib.import_module("torchvision")
+        for kind in () if load_params(Path()).watch_source else kinds:
             importlib.import_module(module_of(kind))
             code_digest(kind)
 
 
-def _serve(listener: socket.socket) -> None:
+def _serve(listener: socket.socket, kinds: Sequence[str]) -> None:
     """Until standard input closes. Children are reaped by the kernel."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     gc.disable()
-    for name in PRELOADED:
+    for name in (*PRELOADED, *(name for kind in kinds for name in PRELOADED_BY_KIND.get(kind, ()))):
         with suppress(ImportError):  # Some are optional. A stage that needs one will say so itself.
             importlib.import_module(name)
-    _load_stages()
+    _load_stages(kinds)
     gc.freeze()
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -121,13 +122,14 @@ def _serve(listener: socket.socket) -> None:
 
 
 @contextmanager
-def fork_server(threads: Mapping[str, str]) -> Iterator[str]:
-    """Yield the server's address, which lies in a folder that only this user can enter."""
+def fork_server(threads: Mapping[str, str], kinds: Sequence[str]) -> Iterator[str]:
+    """Yield the server's address, which lies in a folder that only this user can enter. It imports only what these
+    kinds of stage need."""
     with tempfile.TemporaryDirectory(prefix="geodiffusion-", dir="/tmp") as folder:  # A socket's path must be short.
         with socket.socket(socket.AF_UNIX) as listener:
             listener.bind(address := os.path.join(folder, "warm"))
             listener.listen(64)
-            command = [sys.executable, "-P", "-m", __name__, "serve", str(listener.fileno())]
+            command = [sys.executable, "-P", "-m", __name__, "serve", str(listener.fileno()), *kinds]
             server = subprocess.Popen(
                 command, stdin=subprocess.PIPE, pass_fds=[listener.fileno()], env={**os.environ, **threads, **NO_GPU}
             )
@@ -140,5 +142,5 @@ def fork_server(threads: Mapping[str, str]) -> Iterator[str]:
 
 if __name__ == "__main__":
     if sys.argv[1] == "serve":
-        _serve(socket.socket(fileno=int(sys.argv[2])))
+        _serve(socket.socket(fileno=int(sys.argv[2])), sys.argv[3:])
     sys.exit(forward(sys.argv[1:]))

@@ -91,6 +91,7 @@ def prefect_server(workspace: Path, ui_port: int | None = None) -> Iterator[None
             PREFECT_SERVER_CORS_ALLOWED_ORIGINS=address,
             PREFECT_API_AUTH_STRING=password,
             PREFECT_SERVER_API_AUTH_STRING=password,
+            PREFECT_SERVER_REGISTER_BLOCKS_ON_START="false",
             PREFECT_SERVER_UI_ENABLED=str(lasting),
             no_proxy=",".join(filter(None, ["127.0.0.1", os.environ.get("no_proxy"), os.environ.get("NO_PROXY")])),
             **{f"PREFECT_SERVER_SERVICES_{name}_ENABLED": "false" for name in IDLE_SERVICES if not lasting},

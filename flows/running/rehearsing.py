@@ -16,6 +16,7 @@ from flows.running.gpus import device_words, lanes_for
 from flows.running.staleness import Planned
 from flows.workspace.plan_file import PlanRecord, settings_digest
 from tasks.engine.digests import code_digest, digest_of
+from tasks.engine.garbage import collect_seldom
 from tasks.engine.progress import duration, timed
 from tasks.engine.scratch import STATE
 from tasks.engine.signals import stop_with_parent
@@ -76,6 +77,7 @@ def has_passed(workspace: Path, params: Params, gpus: list[str]) -> bool:
 
 def _rehearse_here(workspace: Path, environment: dict[str, str]) -> None:
     stop_with_parent()
+    collect_seldom()
     os.environ.update(environment)
     from tasks.rehearsal import rehearsal  # Imported here because torch reads the environment as it loads.
 

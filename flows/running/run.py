@@ -88,11 +88,15 @@ def _plan(workspace: Path, target: str) -> list[Planned]:
 
 
 @contextmanager
-def _flows(workspace: Path, params: Params, gpus: list[str]) -> Iterator[Callable[[Sequence[Planned]], list[str]]]:
+def _flows(
+    workspace: Path, params: Params, gpus: list[str], stale: Sequence[Planned]
+) -> Iterator[Callable[[Sequence[Planned]], list[str]]]:
     """Yield a call that runs stages as a flow, and returns a line for each failure."""
     runtime = params.runtime
     forks = runtime.fork and sys.platform == "linux" and not gpus and not runtime.dask
-    with fork_server(runtime.thread_environment) if forks else nullcontext() as address, prefect_server(workspace):
+    kinds = sorted({stage.job.kind for stage in stale if stage.job} - {"stamp"})
+    server = fork_server(runtime.thread_environment, kinds) if forks else nullcontext()
+    with server as address, prefect_server(workspace):
         from flows.running.flow import RunFailed, run_flow  # Importing Prefect takes seconds.
 
         def run_stages(stages: Sequence[Planned]) -> list[str]:
@@ -126,7 +130,7 @@ def _run_stale(workspace: Path, params: Params, plan: Sequence[Planned], rehears
     may_rehearse = rehearsal == "only" or (
         rehearsal == "auto" and is_here and may_be_long(workspace, params, stale, gpus)
     )
-    with _flows(workspace, params, gpus) as run_stages:
+    with _flows(workspace, params, gpus, stale) as run_stages:
         if may_rehearse:
             data = [
                 stage

@@ -27,7 +27,7 @@ PLUMBING = {
     "tasks.params",
     "tasks.sections",
     "tasks.graph",
-    *(f"tasks.engine.{name}" for name in ("context", "runtime", "progress", "sources", "signals", "stamps")),
+    *(f"tasks.engine.{name}" for name in ("context", "garbage", "runtime", "progress", "sources", "signals", "stamps")),
     *(f"tasks.training.{name}" for name in ("devices", "distributed")),
 }
 """Modules that bring a stage its settings and its hardware. They decide nothing about its result."""

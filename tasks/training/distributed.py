@@ -18,6 +18,7 @@ from torch.multiprocessing import ProcessExitedException, ProcessRaisedException
 
 from detection.base.errors import InputError
 from detection.base.files import read_json, write_json
+from tasks.engine.garbage import collect_seldom
 from tasks.engine.signals import end, passing_on_stops, stop_with_parent
 
 STORE = "GEODIFFUSION_STORE"
@@ -47,6 +48,7 @@ def connect(device: torch.device) -> None:
 
 def _process(rank: int, size: int, folder: Path, on_gpus: bool, work: Callable[..., Any], *args: Any) -> None:
     stop_with_parent()
+    collect_seldom()
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback, MASTER_ADDR="127.0.0.1")
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))

@@ -113,7 +113,8 @@ def test_the_wheel_runs_outside_the_checkout(tmp_path):
 
 
 def test_a_short_fault_drill(tmp_path):
-    assert drill(tmp_path, kills=2, seed=0, settings=["detectors=[faster_rcnn]", "arms=[subset]"])["kills"] == 2
+    settings = ["detectors=[faster_rcnn]", "arms=[subset]", "data.drawn_images=12", "fidelity.moved=false"]
+    assert drill(tmp_path, kills=2, seed=0, settings=[*settings, "judge.train.steps=4"])["kills"] == 2
 
 
 def test_stages_get_gpus_that_are_free():

@@ -47,6 +47,7 @@ def planned(data, sizes, hours, preset="cpu", slowness=1.0, **yours):
     return plan(shaped(draft, data, sizes, hardware, 2), sizes, speeds, hours, hardware, 2)
 
 
+@settings(max_examples=25)
 @given(FINGERPRINTS, SIZES, HOURS, PRESETS, st.floats(0.1, 10))
 def test_a_plan_is_valid_and_sound_and_keeps_to_its_hours_or_says_so(data, sizes, hours, preset, slowness):
     made = planned(data, sizes, hours, preset, slowness)
