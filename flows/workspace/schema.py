@@ -110,7 +110,10 @@ def params_file_text(params: Params, about: str) -> str:
         "# Most experiments change only the lists at the top, and data.path. docs/settings.md says more of each key.",
         "",
     ]
-    return "\n".join([*opening, *_lines(Params, params.model_dump(mode="json"), 0), ""])
+    values = params.model_dump(mode="json")
+    for name, source in params.sources.items():  # They share one line, so each has just the keys that most will need.
+        values["sources"][name] = source.model_dump(mode="json", exclude_defaults=True) | {"classes": source.classes}
+    return "\n".join([*opening, *_lines(Params, values, 0), ""])
 
 
 def _row(name: str, key: Key) -> str:
