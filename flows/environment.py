@@ -21,7 +21,7 @@ DEFAULTS = {
     "TOKENIZERS_PARALLELISM": "false",
     # Without these, glibc returns every large tensor to the kernel, which then has to zero it again.
     "MALLOC_MMAP_THRESHOLD_": str(2**28),
-    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+    "MALLOC_TRIM_THRESHOLD_": str(2**34),
 }
 END_WITH_STDIN = "GEODIFFUSION_END_WITH_STDIN"
 """Set for a stage whose standard input is a pipe from the flow, and closes however the flow ends."""

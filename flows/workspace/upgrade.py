@@ -125,7 +125,7 @@ def _chosen(survey: Survey, keep: Sequence[str]) -> set[str]:
             kinds = ", ".join(dict.fromkeys(job.kind for job in survey.jobs.values() if job.kind not in GATHERS))
             raise InputError(f"--keep {wanted}: name a stage of this experiment, or one of {kinds}")
         if not (finished := {name for name in named if not survey.why_not_current(name)}):
-            raise InputError(f"--keep {wanted}: {min(named)} is not finished: {survey.why_not_current(min(named))}")
+            raise InputError(f"--keep {wanted}: {min(named)} cannot be kept: {survey.why_not_current(min(named))}")
         chosen |= finished
     return chosen
 
