@@ -1,4 +1,4 @@
-"""Ultralytics YOLO as a detector of `kind: command`. docs/detectors.md has the settings that call it.
+"""Ultralytics YOLO as a detector of `kind: command`. docs/models.md has the settings that call it.
 
 Run it with the Python of a separate environment that has `ultralytics`, which is under the AGPL.
 """
