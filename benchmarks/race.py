@@ -18,7 +18,7 @@ from flows.workspace.home import enter
 from tasks.engine.progress import timed
 from tasks.graph import Job
 
-YOLO_STEPS = {"bccd": 700, "road_vehicles": 700}
+YOLO_STEPS = {"bccd": 700, "road_vehicles": 2800}
 YOLO_BATCH = 8
 LADDER = (50, 100, 200, 400, 800, 1600, 3200)
 EXAMPLE = Path(__file__).parents[1] / "examples/yolo.py"

@@ -63,11 +63,14 @@ class Scorer:
             area=np.array([box.area if box.annotated_area is None else box.annotated_area for _, box in boxes], float),
             iscrowd=np.array([not box.is_target for _, box in boxes], bool),  # COCO's only kind of ignored region.
         )
-        rows = [
-            np.column_stack([np.full(len(d.scores), number[d.image_id]), _xywh(d.xyxy), d.scores, d.labels + 1])
-            for d in detections
-        ]
-        self._found = self._truth.load_res(np.vstack([np.zeros((0, 7)), *rows]))
+        rows = np.empty((sum(counts := [len(each.scores) for each in detections]), 7))
+        if len(rows):
+            rows[:, 0] = np.repeat([number[each.image_id] for each in detections], counts)
+            rows[:, 1:5] = np.concatenate([np.reshape(each.xyxy, (-1, 4)) for each in detections])
+            rows[:, 3:5] -= rows[:, 1:3]
+            rows[:, 5] = np.concatenate([each.scores for each in detections])
+            rows[:, 6] = np.concatenate([each.labels for each in detections]) + 1
+        self._found = self._truth.load_res(rows)
 
     def _evaluation(self) -> Any:
         return hotcoco.COCOeval(self._truth, self._found, "bbox", lvis_style=self._lvis)

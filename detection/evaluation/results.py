@@ -76,10 +76,11 @@ class _WholeFile(msgspec.Struct):
 
 def _rows(path: Path) -> list[_Row]:
     check_size(path, MAX_JSON_BYTES)
-    with path.open("rb") as file:
-        encoding = json.detect_encoding(file.read(4))
+    data = path.read_bytes()
+    text = data.decode(json.detect_encoding(data))
+    del data
     try:
-        read = msgspec.json.decode(path.read_text(encoding), type=list[_Row] | _WholeFile, strict=False)
+        read = msgspec.json.decode(text, type=list[_Row] | _WholeFile, strict=False)
     except (msgspec.MsgspecError, RecursionError) as error:
         raise ValueError(
             f"{error}. Each result has a bbox of four finite numbers, a finite score, and its ids"
@@ -310,17 +311,18 @@ def _read(
         "detections that repeat another exactly": int((scored & listed & ~first).sum()),
     }
     table = table.where(scored & listed & first)
-    found = []
-    for some in table.by_image():
-        record = truth.records[table.images[some[0]]]
-        if convention.relative and not (record.width and record.height):
-            raise ValueError(
-                f"its boxes are in {convention.units}, but the ground truth states no size for {record.id}"
-            )
-        xyxy = convention.in_pixels(table.numbers[some], np.array([[record.width, record.height]]))
-        if (xyxy[:, 2:] < xyxy[:, :2]).any():
-            raise ValueError(f"image {record.id} has a box with a negative width or height")
-        found.append(Detections(record.id, xyxy, table.scores[some], table.classes[some]))
+    sizes = np.array([(record.width, record.height) for record in truth.records], float).reshape(-1, 2)[table.images]
+    if convention.relative and not sizes.all():
+        id = truth.records[table.images[sizes.min(1).argmin()]].id
+        raise ValueError(f"its boxes are in {convention.units}, but the ground truth states no size for {id}")
+    xyxy = convention.in_pixels(table.numbers, sizes)
+    if (backwards := (xyxy[:, 2] < xyxy[:, 0]) | (xyxy[:, 3] < xyxy[:, 1])).any():
+        id = truth.records[table.images[backwards.argmax()]].id
+        raise ValueError(f"image {id} has a box with a negative width or height")
+    found = [
+        Detections(truth.records[table.images[some[0]]].id, xyxy[some], table.scores[some], table.classes[some])
+        for some in table.by_image()
+    ]
     return found, dropped
 
 
