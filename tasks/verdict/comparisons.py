@@ -41,6 +41,8 @@ class Comparison:
     low: float | None
     high: float | None
     detectable: float | None
+    noise_is_assumed: bool
+    """Every repeat gave the very same gain, so the noise of training could not be measured."""
     verdict: str
     reason: str
     """Why there is no verdict, or why it can't tell."""
@@ -220,12 +222,15 @@ def against_rivals(runs: Sequence[Run], settings: Verdict, blind: float = 0.0) -
 def _parts(run: Run) -> dict[tuple[str, str], tuple[float | None, str]]:
     """By what it is split and the part's name: the part's score, and how much of it was held out."""
     scores = run.scores
-    parts = {("class", name): (each.AP, f"{each.instances} boxes") for name, each in scores.classes.items()}
+    parts = {
+        ("class", name): (each.AP, f"{each.instances} box{'es' * (each.instances != 1)}")
+        for name, each in scores.classes.items()
+    }
     for by, names in (("size", ("small", "medium", "large")), ("frequency", ("rare", "common", "frequent"))):
         parts |= {(by, name): (getattr(scores, f"AP_{name}"), "") for name in names}
     for condition, each in scores.conditions.items():
         by, _, name = condition.partition(": ")
-        parts[by, name] = (each.mAP, f"{each.images} images")
+        parts[by, name] = (each.mAP, f"{each.images} image{'s' * (each.images != 1)}")
     return parts
 
 

@@ -82,7 +82,7 @@ def compare_found(
     )
     row = compared(runs, pairs, ALPHA, settings, blind)
     covered = [len(found.detections) for found in (*baseline, *candidate)]
-    caveats = [UNCHECKED, *about_repeats(pairs), *about_classes(pairs[0])]
+    caveats = [UNCHECKED, *about_repeats(row, pairs), *about_classes(pairs[0])]
     if min(covered) < 0.9 * max(covered):
         caveats.append(
             f"One file has detections in {min(covered)} images, and another in {max(covered)}. Check that all were run "

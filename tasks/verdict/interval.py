@@ -6,6 +6,9 @@ import numpy as np
 from scipy.special import stdtrit
 
 POWER = 0.8
+UNSEEN_NOISE = 2.5
+"""In points: the deviation of one run's gain that is allowed for when the repeats show none. It is on the high side, as
+`geodiffusion plan` expects 0.7."""
 
 
 @dataclass(frozen=True)
@@ -15,6 +18,7 @@ class Gain:
     high: float | None = None
     detectable: float | None = None
     """The true gain that an experiment of this size finds four times in five."""
+    noise_is_assumed: bool = False
 
     @property
     def verdict(self) -> str:
@@ -23,7 +27,7 @@ class Gain:
         return "helps" if self.low > 0 else "hurts"
 
 
-def reaches(training: float, repeats: int, held_out: float, groups: int, alpha: float) -> tuple[float, float]:
+def reaches(training: float, repeats: float, held_out: float, groups: int, alpha: float) -> tuple[float, float]:
     """From the two variances of a mean gain: half of its interval, and the gain that could be detected."""
     half, more = (
         float(np.sqrt(stdtrit([repeats - 1, groups - 1], level) ** 2 @ [training, held_out]))
@@ -39,6 +43,8 @@ def paired_gain(differences: np.ndarray, resampled: np.ndarray, groups: int, alp
     With several draws, the draws' means are the independent repeats; with one, its seeds are. Each of the two
     errors gets its own Student's t before they add in quadrature (Banerjee's rule). Welch's pooled rule is wrong
     one time in ten with two seeds, which often agree by chance.
+
+    A trainer that ignores its seed repeats one run exactly, and that run's luck would pass for a sure gain.
     """
     repeats = differences.mean(1) if len(differences) > 1 else differences[0]
     gain = float(repeats.mean())
@@ -46,7 +52,7 @@ def paired_gain(differences: np.ndarray, resampled: np.ndarray, groups: int, alp
         return Gain(gain)
     training = repeats.var(ddof=1) / len(repeats)
     held_out = np.nanvar(resampled, ddof=1) * groups / (groups - 1)
-    if not training + held_out:
-        return Gain(gain, gain, gain, 0.0) if gain == 0 else Gain(gain)
-    half, detectable = reaches(training, len(repeats), held_out, groups, alpha)
-    return Gain(gain, gain - half, gain + half, detectable)
+    is_one_run = bool(gain and not np.ptp(repeats))
+    noise = (UNSEEN_NOISE**2, np.inf) if is_one_run else (training, len(repeats))
+    half, detectable = reaches(*noise, held_out, groups, alpha)
+    return Gain(gain, gain - half, gain + half, detectable, is_one_run)

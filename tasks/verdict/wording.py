@@ -12,6 +12,7 @@ from tasks.sections import Verdict
 from tasks.verdict.choices import Ranked, ShareAdvice
 from tasks.verdict.comparisons import NO_USEFUL_GAIN, NO_VERDICT, Cell, Comparison, by_cell
 from tasks.verdict.failed import GENERATOR_FAILED, REMEDY
+from tasks.verdict.interval import UNSEEN_NOISE
 from tasks.verdict.measure import MIN_BOXES, common_ap
 from tasks.verdict.results import Run
 from tasks.verdict.starts import STARTED_FROM
@@ -139,7 +140,12 @@ def about_classes(run: Run) -> list[str]:
     return said
 
 
-def about_repeats(baseline: Sequence[Run]) -> list[str]:
+def about_repeats(row: Comparison, baseline: Sequence[Run]) -> list[str]:
+    if row.noise_is_assumed:
+        return [
+            "Every repeat gave the very same gain, as if the seed were ignored. So they count as one run, and the "
+            f"interval assumes that runs vary by {UNSEEN_NOISE} points."
+        ]
     same = len(baseline) > 1 and all(run.measured == baseline[0].measured for run in baseline)
     return [
         "The baseline's repeats are identical, as if the seed were ignored, so they show no noise of training."
@@ -155,7 +161,7 @@ def _caveats(row: Comparison, baseline: Sequence[Run]) -> list[str]:
         )
     if baseline[0].is_command:
         said.append("Every arm was given the same steps and seeds, but we could not check that your command used them.")
-    said += about_repeats(baseline) + about_classes(baseline[0])
+    said += about_repeats(row, baseline) + about_classes(baseline[0])
     if row.draws > 1:
         said.append(f"It covers {row.draws} draws of the real images and of what is made from them, and their seeds.")
     else:
@@ -194,6 +200,8 @@ def _next_step(row: Comparison, cheaper: str | None, baseline: Sequence[Run], sm
         return "For an interval, " + ("list three or more draws." if len(baseline) == 1 else "hold out more images.")
     if row.verdict == "hurts" or row.high < smallest:
         return "Do not train on these images. Look at them below, and see whether they show the objects in their boxes."
+    if row.verdict == "can't tell" and row.noise_is_assumed:
+        return "Narrow the interval: make the training use its seed."
     if _rise(baseline):
         return f"Train until the baseline stops rising: {longer}."
     if row.verdict == "can't tell":

@@ -120,6 +120,19 @@ def test_no_useful_gain_is_told_from_too_noisy():
         assert words(results, settings).sentence.startswith(opening)
 
 
+def test_the_luck_of_a_trainer_that_ignores_its_seed_is_no_verdict():
+    def repeated(gain):
+        spread = [30 + gain + each for each in (-0.1, 0, 0.1)]
+        arms = (("real", 30, None), ("subset", 30 + gain, spread))
+        return [run(arm, 10, seed, score, resampled) for arm, score, resampled in arms for seed in range(3)]
+
+    luck = np.random.default_rng(0).normal(0, 2, 200)
+    assert np.mean([verdicts(repeated(gain), Verdict())[0].verdict != "can't tell" for gain in luck]) <= 0.05
+    said = words(repeated(1))
+    assert "count as one run" in said.caveats[0] and "use its seed" in said.next_step
+    assert [verdicts(repeated(gain), Verdict())[0].verdict for gain in (20, -20)] == ["helps", "hurts"]
+
+
 @pytest.mark.parametrize("halfway, rising", [(20, True), (29.5, False)])
 def test_a_baseline_that_is_still_rising_is_said_to_be(halfway, rising):
     real = [run("real", 10, seed, 30 + seed / 10, halfway=halfway) for seed in range(4)]
