@@ -53,6 +53,8 @@ def paired_gain(differences: np.ndarray, resampled: np.ndarray, groups: int, alp
     training = repeats.var(ddof=1) / len(repeats)
     held_out = np.nanvar(resampled, ddof=1) * groups / (groups - 1)
     is_one_run = bool(gain and not np.ptp(repeats))
-    noise = (UNSEEN_NOISE**2, np.inf) if is_one_run else (training, len(repeats))
-    half, detectable = reaches(*noise, held_out, groups, alpha)
+    if is_one_run:
+        half, detectable = reaches(UNSEEN_NOISE**2, np.inf, held_out, groups, alpha)
+    else:
+        half, detectable = reaches(training, len(repeats), held_out, groups, alpha)
     return Gain(gain, gain - half, gain + half, detectable, is_one_run)
