@@ -1,4 +1,4 @@
-"""Every speed goal, each in a process of its own, and then their table. It takes about an hour on two cores."""
+"""Every speed goal, each in a process of its own, and then their table. It takes under an hour on two cores."""
 
 import argparse
 import os
