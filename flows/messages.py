@@ -4,6 +4,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from detection.base.errors import counted
 from detection.detectors import DETECTORS
 from tasks.arms import arm_named
 from tasks.graph import Job
@@ -21,7 +22,7 @@ def say(line: str) -> None:
 def counts(summary: Summary) -> str:
     """A stage's summary in a line, with all that it dropped."""
     nouns = {"images": "image", "boxes": "box", "steps": "step"}
-    parts = [f"{summary[name]} {one if summary[name] == 1 else name}" for name, one in nouns.items() if name in summary]
+    parts = [counted(summary[name], one, name) for name, one in nouns.items() if name in summary]
     if summary.get("mAP") is not None:
         parts.append(f"mAP {summary['mAP']:.1f}")
     if "rates" in summary:

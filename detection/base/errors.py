@@ -16,3 +16,7 @@ def first_few(items: Sequence[object], most: int = 5) -> str:
 def setting(key: str) -> str:
     """How a message names a key of the `data` section, which the commands that need no workspace have as an option."""
     return f"data.{key} (--{key.replace('_', '-')})"
+
+
+def counted(count: int, one: str, many: str) -> str:
+    return f"{count} {one if count == 1 else many}"

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from detection.base.errors import counted
 from tasks.arms import BASELINE, arm_named
 from tasks.engine.digests import differences
 from tasks.sections import Verdict
@@ -223,14 +224,13 @@ def _parts(run: Run) -> dict[tuple[str, str], tuple[float | None, str]]:
     """By what it is split and the part's name: the part's score, and how much of it was held out."""
     scores = run.scores
     parts = {
-        ("class", name): (each.AP, f"{each.instances} box{'es' * (each.instances != 1)}")
-        for name, each in scores.classes.items()
+        ("class", name): (each.AP, counted(each.instances, "box", "boxes")) for name, each in scores.classes.items()
     }
     for by, names in (("size", ("small", "medium", "large")), ("frequency", ("rare", "common", "frequent"))):
         parts |= {(by, name): (getattr(scores, f"AP_{name}"), "") for name in names}
     for condition, each in scores.conditions.items():
         by, _, name = condition.partition(": ")
-        parts[by, name] = (each.mAP, f"{each.images} image{'s' * (each.images != 1)}")
+        parts[by, name] = (each.mAP, counted(each.images, "image", "images"))
     return parts
 
 

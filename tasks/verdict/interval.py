@@ -7,8 +7,8 @@ from scipy.special import stdtrit
 
 POWER = 0.8
 UNSEEN_NOISE = 2.5
-"""In points: the deviation of one run's gain that is allowed for when the repeats show none. It is on the high side, as
-`geodiffusion plan` expects 0.7."""
+"""In points: the deviation of one run's gain that is allowed for when the repeats show none. It is well above the
+planner's `ASSUMED_NOISE`, as a user's trainer may be noisier than ours."""
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,11 @@ def paired_gain(differences: np.ndarray, resampled: np.ndarray, groups: int, alp
     gain = float(repeats.mean())
     if len(repeats) < 2 or groups < 2:
         return Gain(gain)
-    training = repeats.var(ddof=1) / len(repeats)
     held_out = np.nanvar(resampled, ddof=1) * groups / (groups - 1)
     is_one_run = bool(gain and not np.ptp(repeats))
     if is_one_run:
         half, detectable = reaches(UNSEEN_NOISE**2, np.inf, held_out, groups, alpha)
     else:
+        training = repeats.var(ddof=1) / len(repeats)
         half, detectable = reaches(training, len(repeats), held_out, groups, alpha)
     return Gain(gain, gain - half, gain + half, detectable, is_one_run)
